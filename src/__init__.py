@@ -1,0 +1,1 @@
+"""BERT on MindSpore, from raw text to predictions."""

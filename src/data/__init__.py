@@ -1,0 +1,1 @@
+"""File formats, the tokenizer and the pretraining corpus. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""One module a task: read, encode, loss, decode, score."""
