@@ -1,0 +1,36 @@
+"""Entity tags: IOB1, BIO, BIOES, BILOU and BMES, all read by one rule."""
+
+import re
+from collections.abc import Iterable
+
+# A label with a separator in it is several tags run together, as in "B-person,B-group".
+_TAG = re.compile(r"O|[BIMELSU][-_][^,;|]+", re.IGNORECASE)
+_MARKS_AN_ENTITY = re.compile(r"[BIMELSU][-_].|.+[-_][BI]$", re.IGNORECASE)
+
+
+def is_entity_tag(tag: str) -> bool:
+    return _TAG.fullmatch(tag) is not None
+
+
+def are_bare(tags: Iterable[str]) -> bool:
+    """Whether a file's tags label single words, as parts of speech do, and not entities."""
+    distinct = set(tags) - {"O", "o"}
+    return bool(distinct) and not any(map(_MARKS_AN_ENTITY.match, distinct))
+
+
+def entity_ranges(tags: Iterable[str]) -> list[tuple[int, int, str]]:
+    """(first token, last token, label) of each entity.
+
+    As in CoNLL's own scorer, an inside or end tag with nothing to continue starts an entity.
+    That is how IOB1 works, so the scheme need not be known.
+    """
+    ranges: list[tuple[int, int, str]] = []
+    open_label = None
+    for index, tag in enumerate(tags):
+        prefix, label = tag[0].upper(), tag[2:]
+        if prefix in "IMEL" and label == open_label:
+            ranges[-1] = (ranges[-1][0], index, label)
+        elif prefix != "O":
+            ranges.append((index, index, label))
+        open_label = label if prefix in "BIM" else None
+    return ranges
