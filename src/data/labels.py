@@ -1,0 +1,233 @@
+"""What a training file's labels are (classes, several a row, or numbers), and the value of each row's."""
+
+import ast
+import json
+import logging
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from ..errors import UserError
+from .files import Source
+from .labelled import LabelledText
+from .tables import to_number
+
+log = logging.getLogger(__name__)
+
+Label = str | frozenset[str] | float
+
+KINDS = ("classes", "multi_label", "regression")
+POSITIVE = {"1", "+", "true", "t", "yes", "y", "positive", "pos", "entailment", "是", "正面", "积极", "好评"}
+NEGATIVE = re.compile(r"0|-1?|false|no|neg(ative)?|(not|non|no)[ _-].+|否|负面|消极|差评")
+SEPARATORS = (r"\|", "[;；]", "[,，、]")  # a file uses the first that occurs in it
+
+_ASK = "Say which with --problem_type classes|multi_label|regression."
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    kind: str  # one of KINDS
+    names: tuple[str, ...] = ()  # none in regression
+    positive: str | None = None  # of two classes, the one that F1 is about
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.names))  # saved names come back as a list
+        if self.kind == "classes" and len(self.names) == 2 and self.positive is None:
+            object.__setattr__(self, "positive", _named_positive(self.names) or self.names[1])
+
+    @classmethod
+    def of(cls, rows: Sequence[LabelledText], kind: str = "auto") -> "LabelSet":
+        """The labels of a training file."""
+        if kind not in ("auto", *KINDS):
+            raise UserError(f"--problem_type {kind}: choose one of auto, {', '.join(KINDS)}.")
+        counts = Counter(row.label for row in rows if row.label)
+        places = {row.label: row.place for row in reversed(rows) if row.label}  # where each first occurs
+        if not counts:
+            raise UserError("The training file has no labels. Name their column with --label_column.")
+        if kind == "auto":
+            kind = _kind(counts, places)
+        if kind == "regression":
+            _refuse_thousands(places)
+            counts = Counter()
+        elif kind == "multi_label":
+            counts, places = _single_labels(counts, places)
+
+        counts = _merge_spellings(counts, places)
+        names = tuple(sorted(counts, key=_natural_order))
+        if kind != "regression" and len(names) < 2:
+            raise UserError(
+                f"{rows[0].place}: training needs two labels or more, but the file has only {list(names)}. "
+                "Add rows, or choose another --label_column."
+            )
+        binary = kind == "classes" and len(names) == 2
+        positive = _named_positive(names) or min(names[::-1], key=counts.__getitem__) if binary else None
+        labels = cls(kind, names, positive)
+        log.info("Labels: %s", labels)
+        return labels
+
+    def __str__(self) -> str:
+        if self.kind == "regression":
+            return "numbers (regression)"
+        what = "classes" if self.kind == "classes" else "labels, any number a row"
+        positive = f"; F1 counts {self.positive} as positive" if self.positive else ""
+        return f"{len(self.names)} {what} ({_listed(self.names)}){positive}"
+
+    def parse(self, row: LabelledText) -> Label:
+        """The row's class, set of labels or number."""
+        try:
+            return self._value(row.label or "")
+        except ValueError as error:
+            raise UserError(f"{row.place}: {error}. Correct it.") from None
+
+    def parse_all(self, rows: Iterable[LabelledText], source: Source) -> list[tuple[LabelledText, Label]]:
+        """Each row with its value. A row that has none goes to `source.reject`."""
+        parsed = []
+        for row in rows:
+            try:
+                parsed.append((row, self._value(row.label or "")))
+            except ValueError as error:
+                source.reject(row.place, str(error))
+        return parsed
+
+    def _value(self, label: str) -> Label:
+        if self.kind == "regression":
+            if (number := to_number(label)) is None:
+                raise ValueError(f"the label {label[:60]!r} is not a number, which regression needs")
+            return number
+        if self.kind == "classes":
+            return self._name(label)
+        parts = [label] if _key(label) in self._by_spelling else _parts(label, _separator([label]))
+        return frozenset(map(self._name, parts))
+
+    def _name(self, label: str) -> str:
+        name = self._by_spelling.get(label) or self._by_spelling.get(_key(label))
+        if name is None:
+            raise ValueError(
+                f"the label {label[:60]!r} is not among those of training ({_listed(self.names)})"
+            )
+        return name
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {_key(name): name for name in self.names} | {name: name for name in self.names}
+
+
+def _kind(counts: Counter[str], places: dict[str, str]) -> str:
+    if any(_as_list(label) is not None for label in counts):
+        return "multi_label"
+    numbers = {label: number for label in counts if (number := to_number(label)) is not None}
+    # Most, not all: a stray word among scores is then refused at its line, and does not make them classes.
+    if 2 * sum(counts[label] for label in numbers) > counts.total():
+        commas = [label for label in numbers if "," in label]
+        if commas and len(numbers) == len(counts):
+            raise UserError(f"{places[commas[0]]}: {commas[0]!r} could be one number or two labels. {_ASK}")
+        if not commas and not all(number.is_integer() for number in numbers.values()):
+            return "regression"
+
+    separator = _separator(counts)
+    parts = {label: set(map(_key, _parts(label, separator))) for label in counts}
+    joined = [label for label in counts if len(parts[label]) > 1]
+    uses = Counter(part for group in set(map(frozenset, parts.values())) for part in group)
+    recurs = [uses[part] > 1 for part in set().union(*(parts[label] for label in joined))]
+    if 2 * sum(recurs) > len(recurs):
+        return "multi_label"
+    if any(recurs) or (joined and separator == SEPARATORS[0]):  # a name may hold a comma, but seldom a bar
+        raise UserError(
+            f"{places[joined[0]]}: {joined[0][:60]!r} could be one class or several labels. {_ASK}"
+        )
+    return "classes"
+
+
+def _refuse_thousands(places: dict[str, str]) -> None:
+    commas = [label for label in places if "," in label]
+    if commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", label) for label in commas):
+        raise UserError(
+            f"{places[commas[0]]}: the comma in {commas[0]!r} could mark decimals or thousands. "
+            "Write the labels with a decimal point and no other mark."
+        )
+
+
+def _single_labels(counts: Counter[str], places: dict[str, str]) -> tuple[Counter[str], dict[str, str]]:
+    """The counts and first places of whole cells, turned into those of the labels in them."""
+    separator = _separator(counts)
+    singles: Counter[str] = Counter()
+    first: dict[str, str] = {}
+    for label, count in counts.items():
+        parts = _parts(label, separator)
+        if len(parts) > len(set(parts)) and set(map(_key, parts)) <= {"0", "1", "true", "false"}:
+            raise UserError(
+                f"{places[label]}: {label[:60]} looks like a switch for each label. "
+                'List the labels that apply instead, as in ["sport", "news"].'
+            )
+        for part in parts:
+            singles[part] += count
+            first.setdefault(part, places[label])
+    return singles, first
+
+
+def _merge_spellings(counts: Counter[str], places: dict[str, str]) -> Counter[str]:
+    """Counts each label under its commonest spelling."""
+    spellings = defaultdict(list)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spellings[_key(label)].append(label)
+    merged: Counter[str] = Counter()
+    for key, (usual, *others) in spellings.items():
+        name = key if to_number(usual) is not None and not usual.isdecimal() else usual  # 1.0 is 1; 01 stays
+        merged[name] = sum(counts[label] for label in spellings[key])
+        for other in others:
+            log.warning("%s: the label %r is read as %r", places[other], other, name)
+    if lone := [usual for usual, *others in spellings.values() if counts[usual] == 1 and not others]:
+        log.warning("Labels that occur only once: %s (the first at %s)", _listed(lone), places[lone[0]])
+    return merged
+
+
+@lru_cache(maxsize=65536)
+def _key(label: str) -> str:
+    """What the spellings of one label share, whatever their case, width, spacing or final full stop."""
+    number = None if "," in label else to_number(label)
+    if number is not None and number.is_integer() and abs(number) < 2**53:
+        return str(int(number))
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。") or label
+
+
+@lru_cache(maxsize=65536)
+def _as_list(label: str) -> tuple[str, ...] | None:
+    """The items of a JSON list, or of a Python one, as pandas writes it."""
+    if label.startswith("[") and label.endswith("]"):
+        for parse in json.loads, ast.literal_eval:
+            try:
+                items = parse(label)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+            if all(isinstance(item, str | int | float) for item in items):
+                return tuple(str(item) for item in items)
+    return None
+
+
+def _separator(labels: Iterable[str]) -> str:
+    cells = "\n".join(label for label in labels if _as_list(label) is None)
+    return next((separator for separator in SEPARATORS if re.search(separator, cells)), SEPARATORS[0])
+
+
+def _parts(label: str, separator: str) -> list[str]:
+    items = _as_list(label)
+    return [part.strip() for part in (re.split(separator, label) if items is None else items) if part.strip()]
+
+
+def _named_positive(names: Sequence[str]) -> str | None:
+    positive = [name for name in names if _key(name) in POSITIVE]
+    not_negative = [name for name in names if not NEGATIVE.fullmatch(_key(name))]
+    return next((found[0] for found in (positive, not_negative) if len(found) == 1), None)
+
+
+def _natural_order(name: str) -> tuple[bool, float, str]:
+    """Numbers by value, then words, with "class2" before "class10"."""
+    number = to_number(name)
+    return number is None, number or 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), _key(name))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(name[:60] for name in names[:20]) + (", ..." if len(names) > 20 else "")
