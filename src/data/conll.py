@@ -14,6 +14,7 @@ from .tags import are_bare, is_entity_tag
 
 log = logging.getLogger(__name__)
 
+_QUOTED = re.compile('".*"')
 _HEADER = re.compile(r"(token|word|char)s? (tag|label|ner|pos|ner_tag)s?", re.IGNORECASE)
 
 
@@ -37,6 +38,10 @@ def split_columns(line: str) -> list[str]:
     inner = line.strip(" \t")
     cells = (cell.strip(" ") for cell in inner.split("\t" if "\t" in inner else " "))
     columns = [cell for cell in cells if cell]
+    # Elsewhere a quote is an ordinary token, but a quoted tag shows an export that quotes every cell.
+    if len(columns) > 1 and _QUOTED.fullmatch(columns[-1]):
+        columns = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in columns]
+        return [cell for cell in columns if cell]
     if line.startswith(("  ", " \t")) and len(columns) == 1 and is_entity_tag(inner):
         return [" ", inner]  # files with a character a line tag their spaces too
     return columns

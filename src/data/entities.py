@@ -125,7 +125,7 @@ def _checked_span(text: str, start: Any, end: Any, label: Any, name: Any) -> Spa
     if not isinstance(label, str) or not label.strip():
         raise ValueError(f"an entity's label must be a name, not {label!r}")
     if type(start) is not int or type(end) is not int:
-        raise ValueError(f"the offsets of a {label!r} entity must be whole numbers")
+        raise ValueError(f"the offsets of the {label!r} entity must be whole numbers")
     if not 0 <= start < end <= len(text):
         raise ValueError(f"the {label!r} entity at {start} is empty or not within the {len(text)} characters")
     if name is not None and name != text[start:end]:
