@@ -1,7 +1,9 @@
 """Entity tags: IOB1, BIO, BIOES, BILOU and BMES, all read by one rule."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 # A label with a separator in it is several tags run together, as in "B-person,B-group".
 _TAG = re.compile(r"O|[BIMELSU][-_][^,;|]+", re.IGNORECASE)
@@ -34,3 +36,17 @@ def entity_ranges(tags: Iterable[str]) -> list[tuple[int, int, str]]:
             ranges.append((index, index, label))
         open_label = label if prefix in "BIM" else None
     return ranges
+
+
+def legal_sequences(tags: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which tag may follow which [from, to], which may come first, and which last."""
+    prefixes, labels = [tag[0].upper() for tag in tags], np.array([tag[2:] for tag in tags])
+    begun = {label for prefix, label in zip(prefixes, labels) if prefix == "B"}
+    ended = {label for prefix, label in zip(prefixes, labels) if prefix in "EL"}
+    is_open = np.array([prefix in "BIM" for prefix in prefixes], bool)
+    continues = np.array(
+        [prefix in "IMEL" and label in begun for prefix, label in zip(prefixes, labels)], bool
+    )
+    may_stop = ~is_open | np.array([label not in ended for label in labels], bool)
+    same_entity = is_open[:, None] & (labels[:, None] == labels)
+    return np.where(continues, same_entity, may_stop[:, None]), ~continues, may_stop

@@ -26,3 +26,4 @@ class Evaluation:
     by_label: list[LabelScore] = field(default_factory=list)
     confusion: Counter[tuple[str, str]] = field(default_factory=Counter)  # (expected, predicted): count
     mistakes: list[Mistake] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

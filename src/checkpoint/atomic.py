@@ -1,0 +1,53 @@
+"""Writing that a crash or a full disk cannot leave half done."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from ..errors import UserError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or a flat folder, which takes `path`'s place once it is on disk."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        _remove(scratch)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        for written in [*scratch.glob("*"), scratch]:
+            _sync(written)
+        if scratch.is_dir():
+            _remove(path)
+        scratch.replace(path)
+        _sync(path.parent)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"{path}: cannot be written ({error}). Make room, then run the same command."
+        ) from None
+    finally:
+        _remove(scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, "utf-8", "backslashreplace")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()

@@ -1,0 +1,99 @@
+"""BERT with a head for each fine-tuning task. Inputs are padded rows or, with a `packing`, packed examples."""
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+from .bert_model import PLAIN, BertModel, Dropout, Linear, Packing
+from .config import BertConfig
+from .crf import CRF
+from .kernels import Kernels
+from .kernels.plain import HIDDEN_SCORE
+
+
+class _Head(nn.Cell):
+    """Dropout and a linear layer on [tokens, hidden]."""
+
+    def __init__(self, config: BertConfig, outputs: int, kernels: Kernels) -> None:
+        super().__init__()
+        self.dropout = Dropout(config.hidden_dropout_prob, 3 * config.num_hidden_layers + 1, kernels)
+        self.dense = Linear(config, config.hidden_size, outputs, kernels)
+
+    def construct(self, x: Tensor, packing: Packing | None, pooled: bool) -> Tensor:
+        noise = None if packing is None else ops.gather(packing[1], packing[2 if pooled else 3], 0)
+        return self.dense(self.dropout(x, noise))
+
+
+class BertCLSModel(nn.Cell):
+    """Log-probabilities [examples, labels] or, for several labels a row and for regression, raw scores."""
+
+    def __init__(
+        self,
+        config: BertConfig,
+        is_training: bool = False,
+        num_labels: int = 2,
+        *,
+        exclusive: bool = True,
+        kernels: Kernels = PLAIN,
+    ) -> None:
+        super().__init__()
+        self.kernels, self.exclusive = kernels, exclusive
+        self.bert = BertModel(config, kernels=kernels)
+        self.classifier = _Head(config, num_labels, kernels)
+        self.set_train(is_training)
+
+    def construct(
+        self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        _, pooled, _ = self.bert(input_ids, token_type_id, input_mask, packing)
+        logits = self.classifier(pooled, packing, True)
+        return self.kernels.log_softmax(logits) if self.exclusive else logits
+
+
+class BertNERModel(nn.Cell):
+    """Log-probabilities [tokens, tags] or, with a CRF, its emissions: [batch, length, tags] for padded rows."""
+
+    def __init__(
+        self,
+        config: BertConfig,
+        is_training: bool = False,
+        num_labels: int = 11,
+        use_crf: bool = False,
+        *,
+        kernels: Kernels = PLAIN,
+    ) -> None:
+        super().__init__()
+        self.kernels = kernels
+        self.bert = BertModel(config, kernels=kernels, pooler=False)
+        self.classifier = _Head(config, num_labels, kernels)
+        self.crf = CRF(num_labels, kernels) if use_crf else None
+        self.set_train(is_training)
+
+    def construct(
+        self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        sequence, _, _ = self.bert(input_ids, token_type_id, input_mask, packing)
+        logits = self.classifier(sequence, packing, False)
+        if self.crf is None:
+            return self.kernels.log_softmax(logits.reshape(-1, logits.shape[-1]))
+        return logits
+
+
+class BertSquadModel(nn.Cell):
+    """Where an answer starts and ends: log-probabilities over each padded row's real tokens,
+    [batch, length, 2], or the logits of packed picks, [picks, 2]."""
+
+    def __init__(self, config: BertConfig, is_training: bool = False, *, kernels: Kernels = PLAIN) -> None:
+        super().__init__()
+        self.bert = BertModel(config, kernels=kernels, pooler=False)
+        self.span = Linear(config, config.hidden_size, 2, kernels)
+        self.set_train(is_training)
+
+    def construct(
+        self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        sequence, _, _ = self.bert(input_ids, token_type_id, input_mask, packing)
+        logits = self.span(sequence)
+        if packing is None:
+            padding = 1.0 - ops.expand_dims(input_mask.astype(ms.float32), 2)
+            return ops.log_softmax(logits + padding * HIDDEN_SCORE, 1)
+        return logits

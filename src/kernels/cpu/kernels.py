@@ -1,0 +1,235 @@
+"""Each operation's fast form: which products and fused loops make its forward, and which its backward."""
+
+from collections.abc import Callable, Sequence
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, ops
+from numpy import float32 as f32
+from numpy import ndarray as Array
+
+from ...config import SIGMOID_GELUS
+from ..plain import HIDDEN_SCORE, Dropout, Kernels
+from . import attention, crf, dense, norm, update
+from .autodiff import Backward, differentiable, view
+from .numerics import THREADS, empty
+from .onednn import matmul
+
+
+class CpuKernels(Kernels):
+    name = f"fast CPU kernels on {THREADS} thread{'s' * (THREADS > 1)}"
+    static_shapes = False
+
+    def __init__(self, precision: str = "fp32") -> None:
+        super().__init__(precision)
+        self._operand_type = np.uint16 if precision == "bf16" else f32
+        # Both by address. Keeping a held weight alive stops its address from being reused.
+        self._held: dict[int, Array] = {}
+        self._copies: dict[int, Array] = {}
+
+    def compile(self, function: Callable) -> Callable:
+        return function
+
+    def hold(self, weights: Sequence[Parameter]) -> None:
+        self._held = {array.ctypes.data: array for array in map(view, weights)}
+        self._copies = {}
+
+    # Operands and products
+
+    def _operand(self, x: Array) -> Array:
+        """x as a bf16 or float32 matrix. A held weight is converted once; the optimizer keeps it current."""
+        x = _rows(x)
+        if self._operand_type is f32:
+            return x
+        address = x.ctypes.data
+        if address in self._copies:
+            return self._copies[address]
+        copy = empty(x.shape, self._operand_type)
+        dense.add_bias(x, np.zeros(x.shape[1], f32), copy)
+        if address in self._held:
+            self._copies[address] = copy
+        return copy
+
+    def _product(self, x: Array, weight: Array) -> tuple[Array, Backward]:
+        """x @ weight.T for an operand x. Backward takes an operand too, and gives (d_x, d_weight)."""
+        weight = self._operand(weight)
+        return matmul(x, weight, flip_b=True), lambda d: (matmul(d, weight), matmul(d, x, flip_a=True))
+
+    def _through_bias(self, d_out: Array, product_backward: Backward) -> tuple[Array, ...]:
+        d_out = _rows(d_out)
+        d_product, sums = empty(d_out.shape, self._operand_type), _sums(d_out)
+        dense.bias_backward(d_out, d_product, sums)
+        return (*product_backward(d_product), sums.sum(0))
+
+    # The network
+
+    @differentiable(1)
+    def gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
+        if rows.min() < 0:
+            raise IndexError(f"ids must not be negative, but one is {rows.min()}")
+
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            d_table = empty(table.shape)
+            dense.gather_backward(_rows(d_out), rows.ravel(), d_table, THREADS)
+            return (d_table,)
+
+        return table.take(rows, 0), backward
+
+    @differentiable(3)
+    def linear(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Backward]:
+        out, backward = self._product(self._operand(x), weight)
+        dense.add_bias_in_place(out, bias)
+        return out.reshape(*x.shape[:-1], -1), lambda d_out: self._through_bias(d_out, backward)
+
+    @differentiable(1)
+    def gelu(self, x: Array, form: str) -> tuple[Array, Backward]:
+        out, slope = _gelu(_rows(x), np.zeros(x.shape[-1], f32), form, f32)
+        return out.reshape(x.shape), lambda d_out: (_rows(d_out) * slope,)
+
+    @differentiable(5)
+    def feed_forward(
+        self, x: Array, up: Array, up_bias: Array, down: Array, down_bias: Array, form: str
+    ) -> tuple[Array, Backward]:
+        wide, up_backward = self._product(self._operand(x), up)
+        active, slope = _gelu(wide, up_bias, form, self._operand_type)
+        out, down_backward = self._product(active, down)
+        dense.add_bias_in_place(out, down_bias)
+
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            d_active, d_down, d_down_bias = self._through_bias(d_out, down_backward)
+            sums = _sums(slope)
+            dense.gelu_backward(d_active, slope, sums)
+            return (*up_backward(slope), sums.sum(0), d_down, d_down_bias)
+
+        return out.reshape(x.shape), backward
+
+    def dropout(self, x: Tensor, dropout: Dropout) -> Tensor:
+        return self._dropout(x, dropout) if dropout[0] > 0 else x
+
+    @differentiable(1)
+    def _dropout(self, x: Array, dropout: Dropout) -> tuple[Array, Backward]:
+        draw = _draw(dropout, x)
+
+        def drop(values: Array) -> Array:
+            out = empty(values.shape)
+            norm.dropout(_rows(values), *draw, _rows(out))
+            return out
+
+        return drop(x), lambda d_out: (drop(d_out),)
+
+    def add_norm(
+        self, x: Tensor, residual: Tensor | None, gamma: Tensor, beta: Tensor, eps: float, dropout: Dropout
+    ) -> Tensor:
+        return self._add_norm(
+            x, ops.zeros_like(x) if residual is None else residual, gamma, beta, eps, dropout
+        )
+
+    @differentiable(4)
+    def _add_norm(
+        self, x: Array, residual: Array, gamma: Array, beta: Array, eps: float, dropout: Dropout
+    ) -> tuple[Array, Backward]:
+        out, draw = empty(x.shape), _draw(dropout, x)
+        x, residual = _rows(x), _rows(residual)
+        norm.add_norm_forward(x, residual, gamma, beta, f32(eps), *draw, _rows(out))
+
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            d_x, d_residual, d_gammas, d_betas = outputs = empty(x.shape), empty(x.shape), _sums(x), _sums(x)
+            norm.add_norm_backward(_rows(d_out), x, residual, gamma, f32(eps), *draw, *outputs)
+            return d_x, d_residual, d_gammas.sum(0), d_betas.sum(0)
+
+        return out, backward
+
+    @differentiable(3)
+    def attention(
+        self, x: Array, weight: Array, bias: Array, mask: Array, heads: int, dropout: Dropout
+    ) -> tuple[Array, Backward]:
+        if mask.ndim == 1:
+            offsets, penalty = mask.astype(np.int64), np.empty((0, 0, 0), f32)
+        else:
+            offsets, penalty = np.arange(len(mask) + 1) * mask.shape[2], (1 - mask) * f32(HIDDEN_SCORE)
+        if offsets[-1] != len(_rows(x)):
+            raise ValueError(f"a mask of shape {mask.shape} does not fit tokens of shape {x.shape[:-1]}")
+        product, product_backward = self._product(self._operand(x), weight)
+        qkv, context = empty(product.shape, self._operand_type), empty(x.shape)
+        dense.add_bias(product, bias, qkv)
+        inputs = (qkv, offsets, penalty, heads, *_draw(dropout, x))
+        attention.attention_forward(*inputs, _rows(context), THREADS)
+
+        def backward(d_context: Array) -> tuple[Array, ...]:
+            d_qkv = empty(qkv.shape)
+            attention.attention_backward(self._operand(d_context), *inputs, d_qkv, THREADS)
+            return self._through_bias(d_qkv, product_backward)
+
+        return context, backward
+
+    @differentiable(1)
+    def log_softmax(self, logits: Array) -> tuple[Array, Backward]:
+        out = empty(logits.shape)
+        norm.log_softmax_forward(logits, out)
+
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            d_logits = empty(out.shape)
+            norm.log_softmax_backward(d_out, out, d_logits)
+            return (d_logits,)
+
+        return out, backward
+
+    @differentiable(4)
+    def crf_loss(
+        self, emissions: Array, transitions: Array, first: Array, last: Array, tags: Array
+    ) -> tuple[Array, Backward]:
+        examples, _, count = emissions.shape
+        shapes = examples, emissions.shape, (examples, count, count), (examples, count)
+        losses, d_emissions, d_transitions, d_last = outputs = [np.zeros(shape) for shape in shapes]
+        scores = (array.astype(np.float64) for array in (emissions, transitions, first, last))
+        crf.loss_and_gradients(*scores, tags, *outputs)
+
+        def backward(d_losses: Array) -> tuple[Array, ...]:
+            shared = (np.einsum("e,e...", d_losses, d) for d in (d_transitions, d_emissions[:, 0], d_last))
+            return tuple(d.astype(f32) for d in (d_losses[:, None, None] * d_emissions, *shared))
+
+        return losses.astype(f32), backward
+
+    # The update
+
+    def accumulate(self, total: Tensor, gradient: Tensor) -> Tensor:
+        array = view(total)
+        update.accumulate(array.ravel(), view(gradient).ravel())
+        return ms.from_numpy(array)
+
+    def squared_norm(self, gradient: Tensor) -> float:
+        return update.squared_norm(view(gradient).ravel())
+
+    def adam(
+        self,
+        weight: Parameter,
+        gradient: Tensor,
+        moments: tuple[Parameter, ...],
+        pace: Tensor,
+        constants: tuple[float, ...],
+    ) -> None:
+        arrays = [view(tensor).ravel() for tensor in (weight, gradient, *moments)]
+        copy = self._copies.get(arrays[0].ctypes.data, np.empty(0, np.uint16))
+        update.adam(*arrays, copy.ravel(), view(pace), np.array(constants, f32), THREADS)
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def _sums(x: Array) -> Array:
+    return np.zeros((THREADS, x.shape[1]), f32)
+
+
+def _gelu(x: Array, bias: Array, form: str, dtype: type) -> tuple[Array, Array]:
+    out, slope = empty(x.shape, dtype), empty(x.shape, dtype)
+    dense.gelu_forward(x, bias, *map(f32, SIGMOID_GELUS.get(form, (0, 0))), out, slope)
+    return out, slope
+
+
+def _draw(dropout: Dropout, x: Array) -> tuple[f32, int, Array]:
+    """Dropout's arguments for the loops. A caller that brings no noise gets some from NumPy's generator."""
+    rate, site, noise = dropout
+    if noise is None:
+        noise = np.random.randint(2**31, size=len(_rows(x)), dtype=np.int32)
+    return f32(rate), site, view(noise).ravel()

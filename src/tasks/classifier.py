@@ -1,0 +1,151 @@
+"""One text or a pair, to a class, several labels or a number."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mindspore import nn
+
+from ..bert_for_finetune import BertCLS
+from ..config import BertConfig, Settings
+from ..data.example import NO_LABEL, Example
+from ..data.files import Source
+from ..data.labelled import Columns, LabelledText, read_labelled
+from ..data.labels import LabelSet
+from ..errors import UserError
+from ..finetune_eval_model import BertCLSModel
+from ..kernels import Kernels
+from ..training.evaluation import Evaluation
+from .scoring import score_classes, score_label_sets, score_numbers
+from .task import Encoded, Outputs, Prediction, Task, label_tables
+
+_PROBLEM_TYPES = {  # as config.json spells them
+    "classes": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
+
+
+class Classification(Task):
+    architecture = "BertForSequenceClassification"
+    picked_share = 0.0
+    output_rows = ("examples",)
+
+    @staticmethod
+    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[LabelledText]:
+        known = None if stage == "train" else state.get("columns")
+        rows, columns = read_labelled(
+            source,
+            [name.strip() for name in settings.text_columns.split(",") if name.strip()],
+            settings.label_column,
+            need_labels=stage != "predict",
+            like=known and Columns(tuple(known[0]), known[1]),
+        )
+        if known and len(known[0]) != len(columns.texts):
+            raise UserError(
+                f"{source.pattern}: its rows have {len(columns.texts)} text(s), but training's have "
+                f"{len(known[0])}. Name the columns with --text_columns."
+            )
+        if stage == "train":
+            state["columns"] = columns
+        return rows
+
+    @staticmethod
+    def text(item: LabelledText) -> str:
+        return " ".join(item.texts)
+
+    def prepare(
+        self, data: dict[str, list[LabelledText]], sources: dict[str, Source], state: dict[str, Any]
+    ) -> None:
+        self.columns, names = state.get("columns"), self.saved_labels()
+        kinds = {theirs: ours for ours, theirs in _PROBLEM_TYPES.items()}
+        kind = kinds.get(self.saved.get("problem_type", ""), "regression" if len(names) == 1 else "classes")
+        self.labels = LabelSet(kind, () if kind == "regression" else tuple(names), state.get("positive"))
+        if "train" in data:
+            labels = LabelSet.of(data["train"], self.settings.problem_type)
+            if not self.saved or labels.kind != kind or set(labels.names) != set(self.labels.names):
+                self.labels, self.retrained = labels, ("classifier.",)
+            self.notes.append(f"Labels: {self.labels}")
+        for stage in data.keys() - {"predict"}:
+            data[stage] = [row for row, _ in self.labels.parse_all(data[stage], sources[stage])]
+        self._set_scale(data.get("train"))
+        for stage, rows in data.items():
+            if cut := sum(sum(map(len, ids)) > self._room(ids) for ids in self._ids(rows)):
+                self.note(f"{stage}: --seq_length {self.seq_length} cuts {cut:,} of {len(rows):,} examples.")
+
+    def _set_scale(self, rows: list[LabelledText] | None) -> None:
+        """A new head's outputs are near 0 and move by about 1 in a run, so numbers such as prices or years
+        are learned in standard units. Saving folds these into the head."""
+        self.centre, self.spread = 0.0, 1.0
+        if rows and self.retrained and self.labels.kind == "regression":
+            values = np.array([self.labels.parse(row) for row in rows])
+            self.centre, self.spread = float(values.mean()), float(values.std()) or 1.0
+
+    def weights_to_save(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        weight, bias = "classifier.dense.weight", "classifier.dense.bias"
+        scaled = {weight: weights[weight] * self.spread, bias: weights[bias] * self.spread + self.centre}
+        return weights | {name: array.astype(np.float32) for name, array in scaled.items()}
+
+    def head(self) -> dict[str, Any]:
+        own = {"columns": self.columns, "positive": self.labels.positive}
+        tables = label_tables(self.labels.names or ["score"])
+        return tables | {"problem_type": _PROBLEM_TYPES[self.labels.kind], "mindbert": own}
+
+    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
+        kind, outputs = self.labels.kind, len(self.labels.names) or 1
+        model = BertCLSModel(config, False, outputs, exclusive=kind == "classes", kernels=kernels)
+        return BertCLS(model, kernels, kind)
+
+    def encode(self, items: Sequence[LabelledText], training: bool) -> list[Encoded]:
+        encoded = []
+        for item, texts in zip(items, self._ids(items)):
+            room = self._room(texts)
+            # The longer text of a pair gives way first.
+            first = texts[0][: room - min(sum(map(len, texts[1:])), room // 2)]
+            ids, types = self.tokenizer.join(first, *(text[: room - len(first)] for text in texts[1:]))
+            encoded.append(Encoded([Example(ids, types, label=self._target(item) if training else NO_LABEL)]))
+        return encoded
+
+    def _ids(self, items: Sequence[LabelledText]) -> list[list[list[int]]]:
+        ids = iter(self.tokenizer.ids([text for item in items for text in item.texts]))
+        return [[next(ids) for _ in item.texts] for item in items]
+
+    def _room(self, texts: list[list[int]]) -> int:
+        return self.seq_length - 1 - len(texts)
+
+    def _target(self, item: LabelledText) -> np.ndarray:
+        label = self.labels.parse(item)
+        if isinstance(label, str):
+            return np.array([self.labels.names.index(label)], np.int32)
+        if isinstance(label, frozenset):
+            return np.array([name in label for name in self.labels.names], np.float32)
+        return np.array([(label - self.centre) / self.spread], np.float32)
+
+    def decode(self, item: LabelledText, encoded: Encoded, outputs: list[Outputs]) -> Prediction:
+        scores, names = outputs[0][0].astype(np.float64), self.labels.names
+        if self.labels.kind == "regression":
+            return {"label": float(f"{scores[0] * self.spread + self.centre:.7g}")}
+        label: str | list[str]
+        if self.labels.kind == "classes":
+            probabilities = np.exp(scores)
+            label, score = names[scores.argmax()], probabilities.max()
+        else:  # the score is the probability that every one of the decisions is right
+            probabilities = np.exp(-np.logaddexp(0, -scores))
+            label = [name for name, value in zip(names, scores) if value > 0]
+            score = np.maximum(probabilities, 1 - probabilities).prod()
+        by_name = dict(zip(names, probabilities.round(6).tolist()))
+        return {"label": label, "score": round(float(score), 6), "probabilities": by_name}
+
+    def score(self, items: Sequence[LabelledText], predictions: list[Prediction]) -> Evaluation:
+        texts, names = [" ‖ ".join(item.texts) for item in items], list(self.labels.names)
+        gold: list[Any] = [self.labels.parse(item) for item in items]
+        said = [prediction["label"] for prediction in predictions]
+        if self.labels.kind == "regression":
+            return score_numbers(texts, gold, said)
+        confidences = [prediction["score"] for prediction in predictions]
+        if self.labels.kind == "multi_label":
+            return score_label_sets(texts, gold, [set(labels) for labels in said], confidences, names)
+        return score_classes(texts, gold, said, confidences, names, self.labels.positive)
+
+    def main_score(self) -> str:
+        return {"classes": "accuracy", "multi_label": "f1", "regression": "spearman"}[self.labels.kind]

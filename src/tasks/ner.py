@@ -1,0 +1,151 @@
+"""Named entities, and bare tags such as parts of speech.
+
+Text is split into words by one rule (`Tokenizer.words`) for training, evaluation and prediction alike.
+A word's tag sits on its first token.
+"""
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mindspore import nn
+
+from .. import crf
+from ..bert_for_finetune import BertNER
+from ..config import BertConfig, Settings
+from ..data.entities import Span, TaggedText, flat_spans, read_tagged
+from ..data.example import NOTHING, Example
+from ..data.files import Source
+from ..data.tags import entity_ranges, is_entity_tag, legal_sequences
+from ..data.texts import read_texts
+from ..data.tokenizer import Words
+from ..errors import UserError
+from ..finetune_eval_model import BertNERModel
+from ..kernels import Kernels
+from ..training.evaluation import Evaluation
+from .scoring import score_entities, score_words
+from .task import Encoded, Outputs, Prediction, Task, label_tables
+
+
+class Tagging(Task):
+    architecture = "BertForTokenClassification"
+
+    @staticmethod
+    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[TaggedText]:
+        if stage == "predict":
+            return [TaggedText(text, (), source.pattern) for text in read_texts(source)]
+        examples, by_word = read_tagged(source)
+        if stage == "eval" and state.get("by_word", by_word) != by_word:
+            raise UserError(
+                f"{source.pattern}: only one of this file and the training data has B- and I- tags."
+            )
+        state["by_word"] = by_word
+        return examples
+
+    @staticmethod
+    def text(item: TaggedText) -> str:
+        return item.text
+
+    def prepare(
+        self, data: dict[str, list[TaggedText]], sources: dict[str, Source], state: dict[str, Any]
+    ) -> None:
+        self.by_word, self.labels = state.get("by_word", False), self.saved_labels()
+        saved_crf = bool(self.saved) and state.get("use_crf", False)
+        self.use_crf = saved_crf if self.settings.use_crf is None else self.settings.use_crf
+        if "train" in data:
+            types = sorted({span.label for item in data["train"] for span in item.spans})
+            if not types:
+                raise UserError(
+                    f"{sources['train'].pattern}: no word is tagged, so there is nothing to learn."
+                )
+            labels = ["O"] + [f"{prefix}-{name}" for name in types for prefix in "BI"]
+            if set(labels) != set(self.labels):
+                self.labels, self.retrained = labels, ("classifier.", "crf.")
+            self.note(f"Labels: {', '.join(types)}")
+        # Other programs' models may have bare labels: each word is then an entity of its own.
+        self.tags = [label if is_entity_tag(label) else f"B-{label}" for label in self.labels]
+        self.legal = legal_sequences(self.tags)
+        if self.tags and "eval" in data:
+            data["eval"] = [item for item in data["eval"] if self._is_known(item, sources["eval"])]
+
+    def _is_known(self, item: TaggedText, source: Source) -> bool:
+        known = {tag[2:] for tag in self.tags}
+        if unknown := [span.label for span in item.spans if span.label not in known]:
+            listed = ", ".join(sorted(known - {""}))
+            source.reject(item.place, f"the label {unknown[0]!r} is not among those of training ({listed})")
+        return not unknown
+
+    def head(self) -> dict[str, Any]:
+        return label_tables(self.labels) | {"mindbert": {"use_crf": self.use_crf, "by_word": self.by_word}}
+
+    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
+        self.model = BertNERModel(config, False, len(self.tags), self.use_crf, kernels=kernels)
+        return BertNER(self.model, kernels)
+
+    def encode(self, items: Sequence[TaggedText], training: bool) -> list[Encoded]:
+        encoded, inexact = [], []
+        tag_ids = {tag: index for index, tag in enumerate(self.tags)}
+        for item, words in zip(items, self.tokenizer.words([item.text for item in items])):
+            tags = NOTHING
+            if training:
+                names, misfits = _word_tags(words, item)
+                tags = np.array([tag_ids[name] for name in names], np.int32)
+                inexact += [item.place] * misfits
+            encoded.append(Encoded(self._windows(words, tags), words.spans))
+        if inexact:
+            self.note(
+                f"{len(inexact):,} entities start or end inside a word (the first at {inexact[0]}); "
+                "training takes them to its edge."
+            )
+        return encoded
+
+    def _windows(self, words: Words, tags: np.ndarray) -> list[Example]:
+        """Overlapping windows. Each word is tagged in just one of them, away from its edges."""
+        room, total, firsts = self.seq_length - 2, len(words.ids), np.array(words.first_tokens, np.int32)
+        margin, examples, done = room // 6, [], 0  # tokens before `done` have their window
+        while done < total:
+            start = max(0, min(done - margin, total - room))
+            until = total if start + room >= total else start + room - margin
+            own = slice(*np.searchsorted(firsts, [done, until]))
+            if own.start < own.stop:
+                ids, types = self.tokenizer.join(words.ids[start : start + room])
+                examples.append(Example(ids, types, firsts[own] - start + 1, tags[own]))
+            done = until
+        return examples
+
+    def decode(self, item: TaggedText, encoded: Encoded, outputs: list[Outputs]) -> Prediction:
+        entities = []
+        if outputs:
+            emissions = np.concatenate([output[0] for output in outputs])  # [the whole text's words, tags]
+            path, probabilities = crf.decode(emissions, self.legal, self.model.crf)
+            for first, last, label in entity_ranges(self.tags[tag] for tag in path):
+                start, end = encoded.places[first][0], encoded.places[last][1]
+                score = round(float(probabilities[first : last + 1].mean()), 6)
+                entities.append(
+                    {"text": item.text[start:end], "label": label, "start": start, "end": end, "score": score}
+                )
+        return {"text": item.text, "entities": entities}
+
+    def score(self, items: Sequence[TaggedText], predictions: list[Prediction]) -> Evaluation:
+        found = [
+            [(Span(e["start"], e["end"], e["label"]), e["score"]) for e in prediction["entities"]]
+            for prediction in predictions
+        ]
+        return (score_words if self.by_word else score_entities)(list(items), found)
+
+    def main_score(self) -> str:
+        return "accuracy" if self.by_word else "f1"
+
+
+def _word_tags(words: Words, item: TaggedText) -> tuple[list[str], int]:
+    """Each word's BIO tag, and how many entities do not begin and end with a word."""
+    starts, ends = [start for start, _ in words.spans], [end for _, end in words.spans]
+    tags, misfits = ["O"] * len(starts), 0
+    for span in flat_spans(item.spans):
+        touched = range(bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end))
+        free = [word for word in touched if tags[word] == "O"]
+        for word in free:
+            tags[word] = f"{'B' if word == free[0] else 'I'}-{span.label}"
+        misfits += not free or (starts[free[0]], ends[free[-1]]) != (span.start, span.end)
+    return tags, misfits

@@ -1,0 +1,155 @@
+"""Extractive question answering. Answers are placed and returned by character offset."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import nn
+
+from ..bert_for_finetune import BertSquad
+from ..config import BertConfig, Settings
+from ..data.example import Example
+from ..data.files import Source
+from ..data.questions import Question, read_questions
+from ..data.tokenizer import past_accents
+from ..finetune_eval_model import BertSquadModel
+from ..kernels import Kernels
+from ..training.evaluation import Evaluation
+from .answer_scoring import best_null_threshold, score_answers
+from .task import Encoded, Outputs, Prediction, Task
+
+_ANSWER_TOKENS = 30  # the longest answer returned, unless training saw longer ones often
+
+
+class _Places(NamedTuple):
+    offsets: list[tuple[int, int]]  # of the context's tokens
+    starts: list[int]  # each window's first token
+
+
+class Answering(Task):
+    """A window's picks are [CLS], which stands for "not here", and its tokens of the context."""
+
+    architecture = "BertForQuestionAnswering"
+
+    @staticmethod
+    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[Question]:
+        return read_questions(source, need_answers=stage != "predict")
+
+    @staticmethod
+    def text(item: Question) -> str:
+        return f"{item.question} {item.context}"
+
+    def prepare(
+        self, data: dict[str, list[Question]], sources: dict[str, Source], state: dict[str, Any]
+    ) -> None:
+        own = state if self.saved else {}
+        self.longest_answer = own.get("max_answer_length", _ANSWER_TOKENS)
+        self.threshold: float | None = own.get("null_threshold")  # None: always answer
+        if "train" in data:
+            answers = [answer.text for item in data["train"] for answer in item.answers[:1]]
+            lengths = [len(ids) for ids in self.tokenizer.ids(answers)]
+            self.longest_answer = max(_ANSWER_TOKENS, math.ceil(np.quantile(lengths or [0], 0.995)))
+            self.threshold = 0.0 if any(item.impossible for item in data["train"]) else None
+        elif not own and any(item.impossible for item in data.get("eval", [])):
+            self.threshold = 0.0  # another program's model does not say whether it may abstain
+        if self.settings.null_threshold is not None:
+            self.threshold = self.settings.null_threshold
+        self.longest_answer = self.settings.max_answer_length or self.longest_answer
+        for stage, items in data.items():
+            questions = self.tokenizer.ids([item.question for item in items])
+            if cut := sum(len(ids) > self._question_room for ids in questions):
+                self.note(f"{stage}: {cut:,} questions are cut to {self._question_room} tokens.")
+
+    @property
+    def _question_room(self) -> int:
+        return (self.seq_length - 3) // 2
+
+    def head(self) -> dict[str, Any]:
+        return {"mindbert": {"null_threshold": self.threshold, "max_answer_length": self.longest_answer}}
+
+    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
+        return BertSquad(BertSquadModel(config, kernels=kernels), kernels)
+
+    def encode(self, items: Sequence[Question], training: bool) -> list[Encoded]:
+        distinct = list(dict.fromkeys(item.context for item in items))
+        contexts = {text: (e.ids, e.offsets) for text, e in zip(distinct, self.tokenizer.encode(distinct))}
+        encoded, unplaced = [], []
+        for item, question in zip(items, self.tokenizer.ids([item.question for item in items])):
+            question, (context, offsets) = question[: self._question_room], contexts[item.context]
+            room = self.seq_length - 3 - len(question)
+            # Windows overlap by half at least, so every token is covered, with context on both sides.
+            step = max(1, min(self.settings.doc_stride, room // 2))
+            starts = list(range(0, max(len(context) - room, 0) + step, step)) if context else []
+            span = _answer_tokens(item, offsets) if training else None
+            examples, inside = [], False
+            for start in starts:
+                window = context[start : start + room]
+                ids, types = self.tokenizer.join(question, window)
+                picks = np.arange(len(question) + 1, len(ids) - 1, dtype=np.int32)
+                picks[0], label = 0, np.zeros(2, np.int32)
+                if span and start <= span[0] and span[1] < start + room:
+                    label[:], inside = (span[0] - start + 1, span[1] - start + 1), True
+                examples.append(Example(ids, types, picks, label=label))
+            if training and not item.impossible and not inside:
+                examples = []
+                unplaced.append(item.place)
+            encoded.append(Encoded(examples, _Places(offsets, starts)))
+        if unplaced:
+            self.note(
+                f"{len(unplaced):,} questions are left out of training, as no window holds their answer "
+                f"(the first at {unplaced[0]})."
+            )
+        return encoded
+
+    def decode(self, item: Question, encoded: Encoded, outputs: list[Outputs]) -> Prediction:
+        best, null, start, end, score = -math.inf, math.inf, 0, 0, 0.0
+        for window_start, (logits,) in zip(encoded.places.starts, outputs):  # logits [1 + tokens, 2]
+            ends = np.concatenate([logits[1:, 1], np.full(self.longest_answer - 1, -np.inf)])
+            spans = logits[1:, :1] + np.lib.stride_tricks.sliding_window_view(ends, self.longest_answer)
+            first, extra = np.unravel_index(spans.argmax(), spans.shape)  # [first token, further tokens]
+            null = min(null, float(logits[0].sum()))
+            if spans[first, extra] > best:
+                best, first = float(spans[first, extra]), window_start + first
+                start, end = encoded.places.offsets[first][0], encoded.places.offsets[first + extra][1]
+                end = past_accents(item.context, end)
+                score = math.exp(best - np.logaddexp.reduce(logits.astype(np.float64), 0).sum())
+        prediction = {"id": item.id, "answer": item.context[start:end], "start": start, "end": end}
+        prediction["score"] = round(score, 6)
+        if self.threshold is not None and outputs:
+            prediction |= {"null_margin": round(null - best, 4), "best_span": prediction["answer"]}
+            if null - best > self.threshold:
+                certainty = round(math.exp(-np.logaddexp(0, best - null)), 6)
+                prediction |= {"answer": "", "start": 0, "end": 0, "score": certainty}
+        return prediction
+
+    def score(self, items: Sequence[Question], predictions: list[Prediction]) -> Evaluation:
+        answers, confidences = ([p[key] for p in predictions] for key in ("answer", "score"))
+        evaluation = score_answers(items, answers, confidences)
+        if self.threshold is not None:
+            spans = [prediction.get("best_span", "") for prediction in predictions]
+            threshold, f1 = best_null_threshold(
+                items, spans, [p.get("null_margin", 0.0) for p in predictions]
+            )
+            evaluation.notes.append(
+                f"The scores are for --null_threshold {self.threshold:g}. "
+                f"On this file, {threshold:.4f} would give the best F1, {f1:.2f}."
+            )
+        return evaluation
+
+    def main_score(self) -> str:
+        return "f1"
+
+
+def _answer_tokens(item: Question, offsets: list[tuple[int, int]]) -> tuple[int, int] | None:
+    """The first and last token of the first answer that is in the context."""
+    for answer in item.answers:
+        if answer.start is not None:
+            first = bisect.bisect_right(offsets, answer.start, key=lambda offset: offset[1])
+            last = (
+                bisect.bisect_left(offsets, answer.start + len(answer.text), key=lambda offset: offset[0]) - 1
+            )
+            if first <= last:
+                return first, last
+    return None

@@ -1,0 +1,204 @@
+"""What a run starts from: its files, its model and tokenizer, and the defaults that depend on them."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import config
+from ..checkpoint.folder import ModelFolder
+from ..config import BertConfig, Settings
+from ..data.files import Source
+from ..data.language import language_of
+from ..data.samples import sample_path
+from ..data.tokenizer import Tokenizer
+from ..errors import UserError
+from ..training.run_folder import digest_files
+from .task import Task
+
+log = logging.getLogger(__name__)
+
+STAGES = ("train", "eval", "predict")
+_SAMPLED_ITEMS, _SAMPLED_CHARACTERS = 300, 1000  # enough to judge a file's language by
+# These change how a run is carried out, not its result. The batch's total size stands in for its split.
+_NOT_IDENTITY = {
+    "output_dir",
+    "save_checkpoint_steps",
+    "save_checkpoint_minutes",
+    "device_target",
+    "device_id",
+}
+_NOT_IDENTITY |= {"train_batch_size", "accumulation_steps"}
+
+
+@dataclass
+class Start:
+    settings: Settings
+    task: Task
+    data: dict[str, Any]  # each stage's items
+    sources: dict[str, Source]
+    folder: ModelFolder | None  # None for random weights
+    config: BertConfig
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the run's result. Files count by their contents, wherever they lie."""
+        settings = self.settings
+        identity = {key: value for key, value in settings.in_use().items() if key not in _NOT_IDENTITY}
+        identity["total_batch_size"] = (settings.train_batch_size or 0) * settings.accumulation_steps
+        identity |= {f"{stage}_file": digest_files(source.paths()) for stage, source in self.sources.items()}
+        if settings.vocab_file_path:
+            identity["vocab_file_path"] = digest_files([Path(settings.vocab_file_path).expanduser()])
+        if self.folder:
+            local = Path(self.folder.name).expanduser().exists()
+            identity["model"] = digest_files(self.folder.files) if local else self.folder.name
+            del identity["bert_network"]
+        return identity
+
+
+def start(kind: type[Task], settings: Settings) -> Start:
+    folder = ModelFolder.open(settings.model) if settings.model else None
+    tokenizer = _tokenizer(settings, folder) if folder or settings.vocab_file_path else None
+    if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
+        settings = _with_sample(settings, language_of(tokenizer.vocab) if tokenizer else "en")
+        tokenizer = tokenizer and _tokenizer(settings, folder)
+
+    patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
+    sources = {
+        stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p
+    }
+    state = dict(folder.saved.get("mindbert", {})) if folder else {}
+    data = {stage: kind.read(source, stage, settings, state) for stage, source in sources.items()}
+    texts = {stage: _sample(kind, items) for stage, items in data.items()}
+
+    if folder is None:
+        folder, tokenizer = _published(settings, language_of(next(iter(texts.values()))), tokenizer)
+    assert tokenizer
+    for stage, sample in texts.items():
+        _check_vocabulary(tokenizer, sample, sources[stage].pattern)
+    network = _network(settings, folder, tokenizer)
+    settings = _with_defaults(settings, folder, network)
+
+    task = kind(settings, tokenizer, folder.saved if folder else {})
+    if "train" not in data and settings.task != "pretrain" and not task.saved:
+        raise UserError(
+            f"{folder and folder.name} is not trained for this task (it is no {kind.architecture}). "
+            "Give --train_file, or a fine-tuned model as --model."
+        )
+    task.prepare(data, sources, state)
+    if settings.eval_share:
+        data["train"], data["eval"] = _hold_out(data["train"], settings)
+    return Start(settings, task, data, sources, folder, network)
+
+
+def _with_sample(settings: Settings, language: str) -> Settings:
+    log.info(
+        "No file is given, so this runs on the bundled %s sample.",
+        {"en": "English", "zh": "Chinese"}[language],
+    )
+    stages = STAGES[:2] if settings.task == "pretrain" else STAGES
+    files: dict[str, Any] = {
+        f"{stage}_file": str(sample_path(settings.task, language, stage)) for stage in stages
+    }
+    return replace(settings, **files, encoding="utf-8")
+
+
+def _sample(kind: type[Task], items: list[Any]) -> list[str]:
+    return [kind.text(item)[:_SAMPLED_CHARACTERS] for item in items[:: len(items) // _SAMPLED_ITEMS + 1]]
+
+
+def _tokenizer(settings: Settings, folder: ModelFolder | None) -> Tokenizer:
+    own, training = Path(settings.vocab_file_path).expanduser(), bool(settings.train_file)
+    if settings.vocab_file_path and not own.is_file():
+        raise UserError(f"{own}: no such file. --vocab_file_path takes a vocab.txt or a tokenizer.json.")
+    if folder is None:
+        return Tokenizer(own, {}, settings.do_lower_case, training)
+    tokenizer = folder.tokenizer(settings.do_lower_case, training, own if settings.vocab_file_path else None)
+    if settings.vocab_file_path and folder.vocabulary:
+        theirs = folder.tokenizer().vocab
+        moved = [token for token, index in tokenizer.vocab.items() if theirs.get(token, index) != index]
+        if moved or tokenizer.size != max(theirs.values()) + 1:  # new words in [unused] places are fine
+            raise UserError(f"{own} is not the vocabulary of {folder.name}. Leave out --vocab_file_path.")
+    return tokenizer
+
+
+def _published(
+    settings: Settings, language: str, own: Tokenizer | None
+) -> tuple[ModelFolder | None, Tokenizer]:
+    """The start of a run without --model."""
+    size = settings.bert_network
+    if settings.task != "pretrain":
+        name = config.PUBLISHED_MODELS.get((size, language))
+        if name is None:
+            raise UserError(
+                f"No published {size} model is named for language {language!r}. Give one as --model."
+            )
+        log.info("Starting from the published %s", name)
+        folder = ModelFolder.open(name)
+        return folder, _tokenizer(settings, folder)
+    if not settings.train_file:
+        raise UserError("There is nothing to score but random weights. Give --model or --train_file.")
+    name = settings.vocab_file_path or config.PUBLISHED_MODELS["base", language]
+    log.info("Starting from random weights of the %s size, with the vocabulary of %s", size, name)
+    return None, own or _tokenizer(settings, ModelFolder.open(name, with_weights=False))
+
+
+def _check_vocabulary(tokenizer: Tokenizer, texts: list[str], name: str) -> None:
+    ids = [token for encoded in tokenizer.ids(texts) for token in encoded]
+    if (unknown := ids.count(tokenizer.unk)) > config.MAX_UNKNOWN_SHARE * len(ids):
+        example = config.PUBLISHED_MODELS["base", language_of(texts)]
+        raise UserError(
+            f"{name}: the vocabulary turns {unknown / len(ids):.0%} of this text into [UNK]. Give a --model made "
+            f"for its language, such as {example}, and check --encoding and --do_lower_case."
+        )
+
+
+def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenizer) -> BertConfig:
+    network = (
+        folder.config
+        if folder
+        else replace(config.NETWORKS[settings.bert_network], vocab_size=tokenizer.size)
+    )
+    if tokenizer.size > network.vocab_size:
+        raise UserError(
+            f"The vocabulary has {tokenizer.size:,} tokens, but the model has vectors for {network.vocab_size:,}. "
+            "Use the vocabulary that it was trained with."
+        )
+    if settings.dropout is not None:
+        network = replace(
+            network, hidden_dropout_prob=settings.dropout, attention_probs_dropout_prob=settings.dropout
+        )
+    return network
+
+
+def _with_defaults(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> Settings:
+    defaults, positions = config.TASK_DEFAULTS[settings.task], network.max_position_embeddings
+    # A trained model is used at the length that it was trained at.
+    trained_at = (
+        folder.saved.get("mindbert", {}).get("seq_length") if folder and not settings.train_file else None
+    )
+    seq_length = settings.seq_length or min(trained_at or defaults.seq_length, positions)
+    if seq_length > positions:
+        raise UserError(
+            f"--seq_length {seq_length} is more than the model's {positions} positions. Lower it."
+        )
+    rate = defaults.learning_rate if folder else config.RANDOM_WEIGHTS_LEARNING_RATE
+    rate = float(f"{rate * BertConfig.hidden_size / network.hidden_size:.3g}")
+    return replace(
+        settings,
+        seq_length=seq_length,
+        train_batch_size=settings.train_batch_size or defaults.train_batch_size,
+        learning_rate=rate if settings.learning_rate is None else settings.learning_rate,
+    )
+
+
+def _hold_out(items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:
+    count = max(1, round(settings.eval_share * len(items)))
+    if count >= len(items):
+        raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
+    held = np.random.default_rng(settings.seed).permutation(len(items)) < count
+    log.info("Holding out %s of %s training examples", f"{count:,}", f"{len(items):,}")
+    return [item for item, out in zip(items, held) if not out], [
+        item for item, out in zip(items, held) if out
+    ]

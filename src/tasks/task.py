@@ -1,0 +1,143 @@
+"""What a task must say, and the inference that all tasks share."""
+
+import itertools
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import nn
+
+from ..config import BertConfig, Settings
+from ..data.example import Example, Examples, FixedExamples
+from ..data.files import Source
+from ..data.tokenizer import Tokenizer
+from ..dataset import Batch, FixedShapes, in_groups, pack
+from ..kernels import Kernels
+from ..training.engine import Engine
+from ..training.evaluation import Evaluation
+
+log = logging.getLogger(__name__)
+
+Prediction = dict[str, Any]  # a line of predictions.jsonl
+Outputs = tuple[np.ndarray, ...]  # one example's rows of each of the model's outputs
+
+_ITEMS_AT_ONCE = 512  # bounds memory, however long the file
+_TOKENS_AT_ONCE = 2048  # more would not multiply faster, and would leave the cache
+
+
+class Encoded(NamedTuple):
+    """One item as the model sees it."""
+
+    examples: list[Example]  # its windows
+    places: Any = None  # what decode needs to find its way back to the text
+
+
+class Task(ABC):
+    """read -> encode -> loss -> decode -> score. An item is whatever `read` gives: a row, a question."""
+
+    architecture: str  # the `transformers` class that loads the saved model
+    picked_share = 1.0  # the most of an example's tokens that the head reads
+    output_rows: tuple[str, ...] = ("picks",)  # what a row is in each model output: "picks" or "examples"
+
+    def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
+        """`saved` is the starting model's config.json."""
+        assert settings.seq_length
+        self.settings, self.tokenizer, self.seq_length = settings, tokenizer, settings.seq_length
+        self.saved = saved if self.architecture in (saved.get("architectures") or []) else {}
+        self.retrained: tuple[str, ...] = ("classifier.",) * (
+            not self.saved
+        )  # stored weights that do not fit
+        self.notes: list[str] = []
+
+    @staticmethod
+    @abstractmethod
+    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[Any]:
+        """The items of the "train", "eval" or "predict" file, read in that order.
+
+        `state` starts as the "mindbert" block of the model's config.json, and goes on to `prepare`.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def text(item: Any) -> str:
+        """For telling the language, and whether the vocabulary suits it."""
+
+    @abstractmethod
+    def prepare(self, data: dict[str, list[Any]], sources: dict[str, Source], state: dict[str, Any]) -> None:
+        """Settles the labels, and checks each stage's items against them. It may replace those in `data`."""
+
+    @abstractmethod
+    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
+        """A cell that returns the loss, with the model as its `model`."""
+
+    @abstractmethod
+    def encode(self, items: Sequence[Any], training: bool) -> list[Encoded]: ...
+
+    @abstractmethod
+    def decode(self, item: Any, encoded: Encoded, outputs: list[Outputs]) -> Prediction: ...
+
+    @abstractmethod
+    def score(self, items: Sequence[Any], predictions: list[Prediction]) -> Evaluation: ...
+
+    @abstractmethod
+    def main_score(self) -> str:
+        """The score that picks the best epoch."""
+
+    def head(self) -> dict[str, Any]:
+        """The task's part of the saved config.json."""
+        return {}
+
+    def weights_to_save(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return weights
+
+    def training_set(self, items: Sequence[Any]) -> Examples:
+        return FixedExamples([example for item in self.encode(items, True) for example in item.examples])
+
+    def model_inputs(self, batch: Batch) -> tuple:
+        return batch.inputs
+
+    def loss_inputs(self, batch: Batch) -> tuple:
+        return tuple(batch)
+
+    def note(self, message: str) -> None:
+        """Tells the user now, and again in the report."""
+        log.info("%s", message)
+        self.notes.append(message)
+
+    def saved_labels(self) -> list[str]:
+        names = self.saved.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # left out when default
+        return [str(names[key]) for key in sorted(names, key=int)] if self.saved else []
+
+
+def label_tables(names: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(names)), "label2id": {name: i for i, name in enumerate(names)}}
+
+
+class Predictor:
+    """Items to predictions, in order, through the task's own encode and decode."""
+
+    def __init__(self, task: Task, engine: Engine) -> None:
+        self.task, self.engine, self.shapes = task, engine, None
+        if engine.kernels.static_shapes:
+            examples = task.settings.train_batch_size or 1
+            self.shapes = FixedShapes(examples, task.seq_length, task.picked_share, most_shapes=2)
+
+    def __call__(self, items: Iterable[Any]) -> Iterator[Prediction]:
+        items = iter(items)
+        while chunk := list(itertools.islice(items, _ITEMS_AT_ONCE)):
+            encodings = self.task.encode(chunk, False)
+            outputs = self.outputs(example for encoded in encodings for example in encoded.examples)
+            for item, encoded in zip(chunk, encodings):
+                yield self.task.decode(item, encoded, list(itertools.islice(outputs, len(encoded.examples))))
+
+    def outputs(self, examples: Iterable[Example]) -> Iterator[Outputs]:
+        limits = (self.shapes.examples, math.inf) if self.shapes else (_TOKENS_AT_ONCE, _TOKENS_AT_ONCE)
+        for group in in_groups(examples, *limits):
+            arrays = self.engine.outputs(self.task.model_inputs(pack(group, self.shapes)))
+            start = 0
+            for index, example in enumerate(group):
+                rows = {"examples": index, "picks": slice(start, start := start + len(example.picks))}
+                yield tuple(array[rows[kind]] for array, kind in zip(arrays, self.task.output_rows))

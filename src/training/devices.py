@@ -1,0 +1,56 @@
+"""Picks the device, and sets this process up to run on it."""
+
+import contextlib
+import ctypes
+import logging
+import math
+import os
+import sys
+from pathlib import Path
+
+import mindspore as ms
+
+from ..config import Settings
+from ..errors import UserError
+from ..kernels import Kernels, select_kernels
+
+log = logging.getLogger(__name__)
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's mallopt
+
+
+def open_device(settings: Settings) -> Kernels:
+    accelerators = {"Ascend": ms.device_context.ascend, "GPU": ms.device_context.gpu}
+    device = settings.device_target
+    if device == "auto":
+        device = next((name for name, context in accelerators.items() if context.is_available()), "CPU")
+    elif device != "CPU" and not accelerators[device].is_available():
+        raise UserError(f"MindSpore finds no {device} here. Check its drivers, or pass --device_target CPU.")
+    with contextlib.suppress(RuntimeError):  # a program that has run MindSpore already has its device
+        ms.set_device(device, None if device == "CPU" else settings.device_id)
+    if "numba" not in sys.modules:
+        os.environ.setdefault("NUMBA_NUM_THREADS", str(usable_cores()))
+
+    kernels = select_kernels(settings.kernels, settings.precision, device)
+    if not kernels.static_shapes:
+        with contextlib.suppress(RuntimeError):
+            ms.device_context.cpu.op_tuning.threads_num(1)  # its idle threads would spin on our cores
+        _reuse_freed_memory()
+    log.info("Running on %s: %s, %s", device, kernels.name, kernels.precision)
+    return kernels
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its container's quota if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _reuse_freed_memory() -> None:
+    """A step frees and allocates gigabytes. Memory that went back to the system would fault in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1):
+            mallopt(option, value)

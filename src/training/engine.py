@@ -1,0 +1,89 @@
+"""Runs a network on batches: gradients and updates for training, outputs for inference."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, nn
+
+from ..checkpoint.weights import named_weights, set_weight
+from ..errors import UserError
+from ..kernels import Kernels
+
+Gradients = tuple[Tensor, ...]
+
+
+class Engine:
+    """`network` returns a loss, and `network.model` the scores. Its weights are the engine's from now on."""
+
+    def __init__(self, network: nn.Cell, kernels: Kernels) -> None:
+        self.network, self.kernels = network, kernels
+        self.weights = named_weights(network.model)
+        kernels.hold(list(self.weights.values()))
+        model = network.model
+
+        def scaled_loss(scale: Tensor, inputs: tuple) -> Tensor:
+            return network(*inputs) * scale
+
+        def outputs(inputs: tuple) -> Tensor | tuple[Tensor, ...]:
+            return model(*inputs)
+
+        def add(totals: Gradients, gradients: Gradients) -> Gradients:
+            return tuple([kernels.accumulate(totals[i], gradients[i]) for i in range(len(totals))])  # noqa: C409
+
+        def squared_norm(gradients: Gradients) -> Any:
+            total = kernels.squared_norm(gradients[0])
+            for gradient in gradients[1:]:
+                total = total + kernels.squared_norm(gradient)
+            return total
+
+        differentiated = ms.value_and_grad(scaled_loss, None, list(self.weights.values()))
+        self._differentiated, self._outputs, self._add, self._squared_norm = map(
+            kernels.compile, (differentiated, outputs, add, squared_norm)
+        )
+
+    def gradients(self, passes: Sequence[tuple], scale: float = 1.0) -> tuple[float, Gradients, float]:
+        """An update's loss, its gradients times `scale`, and their global norm without it."""
+        self._set_training(True)
+        loss, totals = 0.0, None
+        for inputs in passes:
+            part, gradients = self._differentiated(Tensor(np.float32(scale)), _tensors(inputs))
+            loss += float(part) / scale
+            totals = gradients if totals is None else self._add(ms.mutable(totals), ms.mutable(gradients))
+            del gradients  # or the next pass would hold three sets
+        totals = ms.mutable(totals)
+        return loss, totals, math.sqrt(float(self._squared_norm(totals))) / scale
+
+    def outputs(self, inputs: tuple) -> list[np.ndarray]:
+        self._set_training(False)
+        outputs = self._outputs(_tensors(inputs))
+        arrays = [output.asnumpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise UserError("The model's outputs are not finite. Train it with a lower --learning_rate.")
+        return arrays
+
+    def restore(self, parameters: dict[str, Parameter], arrays: dict[str, np.ndarray]) -> None:
+        for name, parameter in parameters.items():
+            set_weight(parameter, arrays[name])
+        self.kernels.hold(list(self.weights.values()))
+
+    def _set_training(self, training: bool) -> None:
+        if self.network.training != training or self.network.model.training != training:
+            self.network.set_train(training)
+
+
+def arrays_of(parameters: dict[str, Parameter]) -> dict[str, np.ndarray]:
+    return {name: parameter.asnumpy() for name, parameter in parameters.items()}
+
+
+def _tensors(inputs: tuple) -> tuple:
+    """Nested arrays as tensors. Unless a tuple is `mutable`, jit compiles again for each new content."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(convert, value))
+        return ms.from_numpy(np.ascontiguousarray(value))
+
+    return ms.mutable(convert(inputs))
