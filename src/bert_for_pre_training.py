@@ -60,7 +60,8 @@ class BertPreTraining(nn.Cell):
         packing: Packing | None = None,
     ) -> tuple[Tensor, Tensor]:
         sequence, pooled, table = self.bert(input_ids, token_type_id, input_mask, packing)
-        return self.masked_lm(sequence, table, masked_lm_positions), self.next_sentence(pooled)
+        positions = masked_lm_positions if packing is None else None
+        return self.masked_lm(sequence, table, positions), self.next_sentence(pooled)
 
 
 class BertPretrainingLoss(nn.Cell):

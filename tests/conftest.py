@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -11,3 +14,11 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"no data sets in {DATA}")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def small_bert(tmp_path_factory):
+    """A model folder written by `transformers`: random weights, awkward sizes, the samples' vocabulary."""
+    from tests.support import write_small_bert
+
+    return write_small_bert(tmp_path_factory.mktemp("small_bert"))

@@ -16,7 +16,7 @@ from ..kernels import Kernels, select_kernels
 
 log = logging.getLogger(__name__)
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's mallopt
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's mallopt
 
 
 def open_device(settings: Settings) -> Kernels:
@@ -33,6 +33,7 @@ def open_device(settings: Settings) -> Kernels:
 
     kernels = select_kernels(settings.kernels, settings.precision, device)
     if not kernels.static_shapes:
+        ms.runtime.launch_blocking()  # our kernels wait for each result anyway
         with contextlib.suppress(RuntimeError):
             ms.device_context.cpu.op_tuning.threads_num(1)  # its idle threads would spin on our cores
         _reuse_freed_memory()
@@ -52,5 +53,5 @@ def usable_cores() -> int:
 def _reuse_freed_memory() -> None:
     """A step frees and allocates gigabytes. Memory that went back to the system would fault in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1):
+        for option, value in (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1):
             mallopt(option, value)

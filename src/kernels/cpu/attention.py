@@ -68,6 +68,17 @@ def _longest(offsets: np.ndarray) -> int:
     return longest
 
 
+@inner
+def _first_job(offsets: np.ndarray, heads: int, part: int, parts: int) -> int:
+    """A job is one head of one example. Each thread takes a run of them of about equal cost."""
+    lengths = offsets[1:] - offsets[:-1]
+    costs = lengths * (lengths + 64)
+    before = np.cumsum(costs) - costs
+    target = (before[-1] + costs[-1]) * np.int64(part) / parts
+    example = np.searchsorted(before, target, side="right") - 1
+    return example * heads + round(heads * (target - before[example]) / costs[example])
+
+
 @parallel
 def attention_forward(
     qkv: np.ndarray, offsets: np.ndarray, penalty: np.ndarray, heads: int,
@@ -76,9 +87,7 @@ def attention_forward(
     width, size = context.shape[1] // heads, _longest(offsets) ** 2
     for part in prange(parts):
         probs, kept = np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(
-            np.int64(part), (len(offsets) - 1) * heads, parts
-        ):  # dealt in turn, to even the load
+        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, length = qkv[start:end], end - start
@@ -99,7 +108,7 @@ def attention_backward(
     scale = f32(width**-0.5)
     for part in prange(parts):
         probs, d_probs, operand = np.empty(size, f32), np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(np.int64(part), (len(offsets) - 1) * heads, parts):
+        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, d_rows, length = qkv[start:end], d_qkv[start:end], end - start

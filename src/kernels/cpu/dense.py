@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 from numpy import float32 as f32
 
-from .numerics import exp, inner, narrow, parallel, share, widen
+from .numerics import copy, exp, inner, narrow, own_zeros, parallel, share, widen
 
 
 @parallel
@@ -28,12 +28,13 @@ def add_bias_in_place(x: np.ndarray, bias: np.ndarray) -> None:  # add_bias(x, b
 def bias_backward(d_out: np.ndarray, d_x: np.ndarray, sums: np.ndarray) -> None:
     for part in prange(len(sums)):
         start, end = share(len(d_out), part, len(sums))
-        total = sums[part]
+        total = own_zeros(sums.shape[1])
         for i in range(start, end):
             source, target = d_out[i], d_x[i]
             for j in range(len(total)):
                 total[j] += source[j]
                 target[j] = narrow(source[j], target)
+        copy(total, sums[part])
 
 
 @inner
@@ -75,20 +76,23 @@ def gelu_backward(d_out: np.ndarray, slope: np.ndarray, sums: np.ndarray) -> Non
     """Turns `slope` into the input's gradient."""
     for part in prange(len(sums)):
         start, end = share(len(d_out), part, len(sums))
-        total = sums[part]
+        total = own_zeros(sums.shape[1])
         for i in range(start, end):
             source, target = d_out[i], slope[i]
             for j in range(len(total)):
                 gradient = source[j] * widen(target[j])
                 total[j] += gradient
                 target[j] = narrow(gradient, target)
+        copy(total, sums[part])
 
 
 @parallel
 def gather_backward(d_out: np.ndarray, rows: np.ndarray, d_table: np.ndarray, parts: int) -> None:
     for part in prange(parts):  # each thread owns some rows of the table, so none collide
         start, end = share(len(d_table), part, parts)
-        d_table[start:end] = 0
+        own = d_table[start:end].reshape(-1)
+        for k in range(len(own)):
+            own[k] = 0
         for i in range(len(rows)):
             if start <= rows[i] < end:
                 source, target = d_out[i], d_table[rows[i]]

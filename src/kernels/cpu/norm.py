@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange
 from numpy import float32 as f32
 
-from .numerics import exp, inner, keep_factor, largest, mix, parallel, share
+from .numerics import copy, exp, inner, keep_factor, largest, mix, own_zeros, parallel, share
 
 
 @inner
@@ -13,8 +13,7 @@ def _drop(x: np.ndarray, rate: f32, key: int, out: np.ndarray) -> None:
         for j in range(len(x)):
             out[j] = x[j] * keep_factor(key, j, rate)
     else:
-        for j in range(len(x)):
-            out[j] = x[j]
+        copy(x, out)
 
 
 @parallel
@@ -62,7 +61,7 @@ def add_norm_backward(
     """Standardises the inputs again, since autodiff keeps them anyway."""
     for part in prange(len(d_gammas)):
         start, end = share(len(x), part, len(d_gammas))
-        d_gamma, d_beta = d_gammas[part], d_betas[part]
+        d_gamma, d_beta = own_zeros(len(gamma)), own_zeros(len(gamma))
         for i in range(start, end):
             key, upstream, row = mix(noise[i], site), d_out[i], d_residual[i]
             scale = _standardise(x[i], residual[i], rate, key, eps, row)
@@ -70,11 +69,15 @@ def add_norm_backward(
             for j in range(len(row)):
                 d_gamma[j] += upstream[j] * row[j]
                 d_beta[j] += upstream[j]
+            for j in range(len(row)):
                 total += upstream[j] * gamma[j]
                 along += upstream[j] * gamma[j] * row[j]
+            total, along = total / f32(len(row)), along / f32(len(row))
             for j in range(len(row)):
-                row[j] = scale * (upstream[j] * gamma[j] - (total + row[j] * along) / f32(len(row)))
+                row[j] = scale * (upstream[j] * gamma[j] - total - row[j] * along)
             _drop(row, rate, key, d_x[i])
+        copy(d_gamma, d_gammas[part])
+        copy(d_beta, d_betas[part])
 
 
 @parallel

@@ -50,6 +50,18 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
     return count * np.int64(part) // parts, count * (np.int64(part) + 1) // parts
 
 
+@inner
+def own_zeros(size: int) -> np.ndarray:
+    """For a thread's running sums. In rows of one shared array, threads would fight over cache lines."""
+    return np.zeros(size, f32)
+
+
+@inner
+def copy(source: np.ndarray, target: np.ndarray) -> None:  # numba's slice assignment does not vectorise
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
 def widen(value: Any) -> Any:
     """An operand's element as a float32. Compiled code only."""
 

@@ -1,0 +1,65 @@
+"""`transformers` on our examples, for the benchmarks and the tests."""
+
+import numpy as np
+import torch
+import transformers
+
+IGNORED = -100
+
+
+def load(architecture, path, num_labels=2, **config):
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = getattr(transformers, architecture)
+    return kind.from_pretrained(path, attn_implementation="sdpa", num_labels=num_labels, **config).train()
+
+
+def inputs(architecture, examples):
+    """A batch padded to its longest example, with the labels that the architecture takes."""
+    shape = len(examples), max(len(example.ids) for example in examples)
+    ids, types, mask = np.zeros((3, *shape), np.int64)
+    tags = np.full(shape, IGNORED)
+    for row, example in enumerate(examples):
+        length = len(example.ids)
+        ids[row, :length], types[row, :length], mask[row, :length] = example.ids, example.types, 1
+        tags[row, example.picks[: len(example.pick_labels)]] = example.pick_labels
+    labels = np.stack([example.label for example in examples])
+    labels = labels.astype(np.int64) if labels.dtype.kind == "i" else labels
+    batch = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
+    if architecture == "BertForQuestionAnswering":
+        spans = np.array([example.picks[example.label] for example in examples], np.int64)
+        batch |= {"start_positions": spans[:, 0], "end_positions": spans[:, 1]}
+    elif architecture == "BertForSequenceClassification":
+        batch["labels"] = labels
+    else:
+        batch["labels"] = tags
+    if architecture == "BertForPreTraining":
+        batch["next_sentence_label"] = labels
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+
+class Trainer:
+    """What `transformers.Trainer` does in a step, without its bookkeeping."""
+
+    def __init__(self, model, bf16, weight_decay=0.01, eps=1e-8):
+        self.model, self.bf16 = model, bf16
+        groups = [
+            {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": weight_decay},
+            {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, eps=eps, fused=True)
+
+    def gradients(self, examples):
+        self.optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
+            loss = self.model(**inputs(type(self.model).__name__, examples)).loss
+        loss.backward()
+        return loss.item()
+
+    def update(self, examples, rate):
+        loss = self.gradients(examples)
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+        return loss
