@@ -173,7 +173,7 @@ class BertTransformer(nn.Cell):
         self, config: BertConfig, kernels: Kernels = PLAIN, return_all_encoders: bool = False
     ) -> None:
         super().__init__()
-        self.return_all_encoders = return_all_encoders
+        self.kernels, self.return_all_encoders = kernels, return_all_encoders
         self.layers = nn.CellList([BertLayer(config, kernels, i) for i in range(config.num_hidden_layers)])
 
     def construct(
@@ -186,10 +186,10 @@ class BertTransformer(nn.Cell):
         x, last = input_tensor, len(self.layers) - 1
         earlier: tuple[Tensor, ...] = ()
         for index in range(last):
-            x = self.layers[index](x, attention_mask, noise, None)
+            x = self.kernels.layer(self.layers[index], x, attention_mask, noise, None)
             if self.return_all_encoders:
                 earlier += (x,)
-        return earlier + (self.layers[last](x, attention_mask, noise, wanted),)  # noqa: RUF005 (for jit)
+        return earlier + (self.kernels.layer(self.layers[last], x, attention_mask, noise, wanted),)  # noqa: RUF005 (for jit)
 
 
 class BertModel(nn.Cell):

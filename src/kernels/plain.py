@@ -7,7 +7,7 @@ Compiled code may hold tensors and plain tuples only: a NamedTuple silently stop
 from collections.abc import Callable, Sequence
 
 import mindspore as ms
-from mindspore import Parameter, Tensor, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from ..config import SIGMOID_GELUS
 
@@ -35,6 +35,10 @@ class Kernels:
         """Promises that from now on only this object's optimizer kernels change these weights."""
 
     # The network
+
+    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+        """Runs a cell that computes with these kernels alone."""
+        return layer(x, mask, noise, wanted)
 
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:  # [n, width], [...] -> [..., width]
         return ops.gather(table, rows, 0)

@@ -1,7 +1,8 @@
-"""Joins a NumPy forward and backward pair to MindSpore's eager autodiff, without copying."""
+"""Joins NumPy forward and backward pairs to MindSpore's eager autodiff, without copying."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +10,13 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
+from .update import accumulate
+
 Backward = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+Forward = Callable[..., tuple[np.ndarray, Backward]]
+
+# While `chained` runs: each operation's (output, inputs, backward).
+_CHAIN: ContextVar[list[tuple[Tensor, Sequence[Tensor], Backward]] | None] = ContextVar("chain", default=None)
 
 
 def view(value: Any) -> Any:
@@ -32,16 +39,49 @@ class _Node(nn.Cell):
 _NODE = _Node()
 
 
-def differentiable(count: int) -> Callable[[Callable[..., tuple[np.ndarray, Backward]]], Any]:
-    """Makes a method on arrays one on tensors. It returns (out, backward), and backward returns the
-    gradients of its first `count` arguments."""
+def record(forward: Forward, inputs: Sequence[Tensor]) -> Tensor:
+    """Runs `forward`, which returns (out, backward); backward returns the gradients of `inputs`."""
+    chain = _CHAIN.get()
+    if chain is None:
+        return _NODE(SimpleNamespace(forward=forward), *inputs)
+    out, backward = forward()
+    chain.append((ms.from_numpy(out), inputs, backward))
+    return chain[-1][0]
 
-    def wrap(forward: Callable[..., tuple[np.ndarray, Backward]]) -> Callable[..., Tensor]:
+
+def differentiable(count: int) -> Callable[[Forward], Any]:
+    """Makes a method on arrays one on tensors, with gradients for its first `count` arguments."""
+
+    def wrap(forward: Forward) -> Callable[..., Tensor]:
         @functools.wraps(forward)
         def method(self: Any, *arguments: Any) -> Tensor:
-            call = SimpleNamespace(forward=lambda: forward(self, *map(view, arguments)))
-            return _NODE(call, *arguments[:count])
+            return record(lambda: forward(self, *map(view, arguments)), arguments[:count])
 
         return method
 
     return wrap
+
+
+def chained(function: Callable[[], Tensor], inputs: Sequence[Tensor]) -> tuple[np.ndarray, Backward]:
+    """One forward and backward pair from a function that computes with our kernels alone.
+
+    MindSpore spends about 0.3 ms on each node, and adds a residual's two gradients on one thread.
+    """
+    chain: list[tuple[Tensor, Sequence[Tensor], Backward]] = []
+    token = _CHAIN.set(chain)
+    try:
+        result = function()
+    finally:
+        _CHAIN.reset(token)
+
+    def backward(d_result: np.ndarray) -> tuple[np.ndarray, ...]:
+        gradients = {id(result): d_result}
+        while chain:
+            out, sources, step = chain.pop()
+            for source, gradient in zip(sources, step(gradients.pop(id(out)))):
+                if id(source) in gradients:
+                    accumulate(gradient.ravel(), gradients[id(source)].ravel())
+                gradients[id(source)] = gradient
+        return tuple(gradients[id(x)] for x in inputs)
+
+    return view(result), backward

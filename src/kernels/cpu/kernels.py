@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, ops
+from mindspore import Parameter, Tensor, nn, ops
 from numpy import float32 as f32
 from numpy import ndarray as Array
 
 from ...config import SIGMOID_GELUS
 from ..plain import HIDDEN_SCORE, Dropout, Kernels
 from . import attention, crf, dense, norm, update
-from .autodiff import Backward, differentiable, view
+from .autodiff import Backward, chained, differentiable, record, view
 from .numerics import THREADS, empty
 from .onednn import matmul
 
@@ -62,6 +62,10 @@ class CpuKernels(Kernels):
         return (*product_backward(d_product), sums.sum(0))
 
     # The network
+
+    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+        inputs = (x, *layer.get_parameters())
+        return record(lambda: chained(lambda: layer(x, mask, noise, wanted), inputs), inputs)
 
     @differentiable(1)
     def gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
