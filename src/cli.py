@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger = logging.getLogger(__package__)
     logger.handlers, logger.propagate = [_AboveProgressBar()], False
     logger.setLevel(logging.INFO)
-    os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112 (MindSpore's spelling; 3 shows errors only)
+    os.environ.setdefault("GLOG_v", "3")
     try:
         settings = parse(sys.argv[1:] if arguments is None else arguments)
         from .tasks.run import run

@@ -1,6 +1,6 @@
 """Every default: network sizes, published models, optimizers, tasks and the flags that override them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from .errors import UserError
@@ -28,6 +28,7 @@ class BertConfig:
     type_vocab_size: int = 2
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
+    use_relative_positions: bool = False  # NEZHA: attention sees distances, and no absolute positions
 
     def __post_init__(self) -> None:
         for key in fields(self):
@@ -49,6 +50,7 @@ NETWORKS = {
         hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
     ),
 }
+NETWORKS["nezha"] = replace(NETWORKS["large"], use_relative_positions=True)
 
 # What a run without --model starts from, by size and language. Pretraining takes only Base's vocabulary.
 PUBLISHED_MODELS = {
@@ -122,6 +124,7 @@ class Settings:
     eval_share: float = _flag(
         0.0, "Data", "share of the training file to hold out", FINE_TUNING, within=(0, 0.9)
     )
+    cache_dir: str = _flag("", "Data", "for tokenised corpora and records (default: ~/.cache/mindbert)")
     encoding: str = _flag("utf-8", "Data", "encoding of the files, such as gbk")
     skip_bad_rows: bool = _flag(False, "Data", "list malformed rows and go on without them")
     text_columns: str = _flag("", "Data", "one or two names or numbers, such as a,b", ("classifier",))
@@ -134,6 +137,10 @@ class Settings:
         ("auto", "classes", "multi_label", "regression"),
     )
     seq_length: int | None = _flag(None, "Data", "most tokens that the model sees at once", within=(8, 2**16))
+    num_class: int | None = _flag(None, "Data", "classes in record files", ("classifier",), within=_POSITIVE)
+    label_file_path: str = _flag("", "Data", "entity types of record files, one a line", ("ner",))
+    whole_word_mask: bool = _flag(False, "Data", "mask all of a word's tokens together", ("pretrain",))
+    next_sentence: bool = _flag(True, "Data", "train on pairs, and tell true ones from random", ("pretrain",))
     doc_stride: int = _flag(
         128, "Data", "most tokens between a context's windows", ("squad",), within=_POSITIVE
     )
@@ -160,6 +167,8 @@ class Settings:
         None, "Model", "score whole tag sequences (default: as the model does)", ("ner",)
     )
 
+    with_lstm: bool | None = _flag(None, "Model", "add a two-way LSTM (default: as the model does)", ("ner",))
+
     epoch_num: int | None = _flag(None, "Training", "passes over the training data", within=_POSITIVE)
     train_steps: int | None = _flag(None, "Training", "updates, in place of --epoch_num", within=_POSITIVE)
     train_batch_size: int | None = _flag(None, "Training", "examples per device and pass", within=_POSITIVE)
@@ -184,6 +193,12 @@ class Settings:
         "auto", "Device", "auto takes what is there", choices=("auto", "CPU", "GPU", "Ascend")
     )
     device_id: int = _flag(0, "Device", "which accelerator")
+    device_num: int = _flag(1, "Device", "devices, on all hosts together", within=_POSITIVE)
+    rank_table_file: str = _flag("", "Device", "the hosts and their devices")
+    host: str = _flag("", "Device", "this host's server_id in the rank table (default: found by address)")
+    port: int | None = _flag(None, "Device", "on the first host, where the ranks meet", within=(1, 65535))
+    dry_run: bool = _flag(False, "Device", "print how the ranks would start, and stop")
+    recompute: bool = _flag(False, "Device", "run each layer twice, to save memory")
     precision: str = _flag("auto", "Device", "of matrix products", choices=("auto", "fp32", "bf16", "fp16"))
     kernels: str = _flag("auto", "Device", "cpu is the fast set", choices=("auto", "cpu", "mindspore"))
 
@@ -213,6 +228,12 @@ class Settings:
         unfinished runs would no longer match their folders."""
         used = [flag.name for flag in fields(self) if self.task in flag.metadata.get("tasks", [self.task])]
         return {name: value for name in used if (value := getattr(self, name)) not in (None, "")}
+
+    @property
+    def total_batch_size(self) -> int:
+        """Examples an update."""
+        batch_size = self.train_batch_size or TASK_DEFAULTS[self.task].train_batch_size
+        return batch_size * self.accumulation_steps * self.device_num
 
     @property
     def keeps_best(self) -> bool:

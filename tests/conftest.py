@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ.setdefault("GLOG_v", "3")  # noqa: SIM112
+os.environ.setdefault("GLOG_v", "3")
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

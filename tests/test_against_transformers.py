@@ -15,7 +15,7 @@ from src.checkpoint.weights import load_weights
 from src.errors import UserError
 from src.kernels import select_kernels
 from src.training.engine import arrays_of
-from tests.support import PRECISIONS, begin, distance, needs_bf16, sample
+from tests.support import begin, distance, needs_bf16, sample
 
 TASKS = ["pretrain", "ner", "classifier", "squad"]
 WITHOUT_GRADIENT = ("key.bias", "qa_outputs.bias")  # a softmax ignores a shift, so theirs is rounding noise
@@ -23,7 +23,13 @@ WITHOUT_GRADIENT = ("key.bias", "qa_outputs.bias")  # a softmax ignores a shift,
 
 def pair(task, model, folder, bf16=False, **flags):
     """Our trainer and the peer's, from the same weights."""
-    settings = {"dropout": 0, "train_steps": 20, "train_batch_size": 6, "learning_rate": 1e-3, "seq_length": 48}
+    settings = {
+        "dropout": 0,
+        "train_steps": 20,
+        "train_batch_size": 6,
+        "learning_rate": 1e-3,
+        "seq_length": 48,
+    }
     run = begin(task, folder, model=model, train_file=sample(task), **settings | flags)
     head = {"architectures": [run.task.architecture], **run.task.head()}
     save_model(folder / "start", arrays_of(run.engine.weights), run.begun.config, run.task.tokenizer, head)
@@ -102,13 +108,23 @@ def published():
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize(("kernels", "precision"), [("mindspore", "fp32"), ("cpu", "fp32"), pytest.param("cpu", "bf16", marks=needs_bf16)])
+@pytest.mark.parametrize(
+    ("kernels", "precision"),
+    [("mindspore", "fp32"), ("cpu", "fp32"), pytest.param("cpu", "bf16", marks=needs_bf16)],
+)
 def test_published_base_gives_the_same_states_and_logits(published, kernels, precision):
     texts = sample("pretrain").read_text().split("\n\n")[:3]
-    rows = [published.tokenizer().join(ids[:length], ids[-9:]) for ids, length in zip(published.tokenizer().ids(texts), (60, 7, 33))]
+    rows = [
+        published.tokenizer().join(ids[:length], ids[-9:])
+        for ids, length in zip(published.tokenizer().ids(texts), (60, 7, 33))
+    ]
     ids, types, mask = np.zeros((3, 3, 72), np.int32)
     for row, (row_ids, row_types) in enumerate(rows):
-        ids[row, : len(row_ids)], types[row, : len(row_ids)], mask[row, : len(row_ids)] = row_ids, row_types, 1
+        ids[row, : len(row_ids)], types[row, : len(row_ids)], mask[row, : len(row_ids)] = (
+            row_ids,
+            row_types,
+            1,
+        )
     with torch.no_grad():
         theirs = peer.load("BertForPreTraining", published.path).eval()
         want = theirs(*(torch.tensor(a).long() for a in (ids, mask, types)), output_hidden_states=True)
@@ -120,13 +136,21 @@ def test_published_base_gives_the_same_states_and_logits(published, kernels, pre
     states = model.bert(*map(ms.Tensor, (ids, types, mask)))[0].asnumpy()[real]
     positions = np.tile(np.arange(72, dtype=np.int32), (3, 1))
     words = model(*map(ms.Tensor, (ids, mask, types, positions)))[0].asnumpy()[real.ravel()]
-    want_states, want_words = want.hidden_states[-1].numpy()[real], want.prediction_logits.log_softmax(-1).numpy()[real]
+    want_states, want_words = (
+        want.hidden_states[-1].numpy()[real],
+        want.prediction_logits.log_softmax(-1).numpy()[real],
+    )
     if precision == "fp32":
         print(np.abs(states - want_states).max(), np.abs(words - want_words).max())
         assert_allclose(states, want_states, atol=1e-4, rtol=0)
         assert_allclose(words, want_words, atol=1e-3, rtol=0)
     else:
-        for got, reference in (states, want_states), (words - words.mean(1, keepdims=True), want_words - want_words.mean(1, keepdims=True)):
-            cosines = (got * reference).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(reference, axis=1)
+        for got, reference in (
+            (states, want_states),
+            (words - words.mean(1, keepdims=True), want_words - want_words.mean(1, keepdims=True)),
+        ):
+            cosines = (
+                (got * reference).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(reference, axis=1)
+            )
             print(cosines.mean())
             assert cosines.mean() >= 0.999

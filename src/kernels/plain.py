@@ -36,7 +36,9 @@ class Kernels:
 
     # The network
 
-    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+    def layer(
+        self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None
+    ) -> Tensor:
         """Runs a cell that computes with these kernels alone."""
         return layer(x, mask, noise, wanted)
 

@@ -5,17 +5,15 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from mindspore.nn.utils import no_init_parameters
 from tqdm import tqdm
 
 from .. import config
 from ..checkpoint.folder import save_model
-from ..checkpoint.weights import draw_weights, load_weights, named_weights
 from ..config import Settings
 from ..dataset import FixedShapes, Updates
 from ..errors import UserError
 from ..training.devices import open_device
-from ..training.engine import Engine, arrays_of
+from ..training.engine import arrays_of
 from ..training.evaluation import Evaluation
 from ..training.loop import Trainer
 from ..training.report import render_report
@@ -53,15 +51,7 @@ def run(settings: Settings) -> tuple[Path, dict[str, float]]:
 class Run:
     def __init__(self, begun: Start, folder: RunFolder) -> None:
         self.begun, self.folder, self.settings, self.task = begun, folder, begun.settings, begun.task
-        kernels = open_device(self.settings)
-        with no_init_parameters():
-            network = self.task.network(begun.config, kernels)
-        if begun.folder:
-            seed = self.settings.seed if "train" in begun.data else None
-            load_weights(network.model, begun.folder, new_head_seed=seed, ignore=self.task.retrained)
-        else:
-            draw_weights(named_weights(network.model), begun.config.initializer_range, self.settings.seed)
-        self.engine = Engine(network, kernels)
+        self.engine = begun.engine(open_device(self.settings))
         self.predictor = Predictor(self.task, self.engine)
         self.evaluations: dict[int, Evaluation] = {}  # by step
 

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mindspore.nn.utils import no_init_parameters
 
 from .. import config
 from ..checkpoint.folder import ModelFolder
+from ..checkpoint.weights import draw_weights, load_weights, named_weights
 from ..config import BertConfig, Settings
 from ..data.files import Source
 from ..data.language import language_of
 from ..data.samples import sample_path
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
+from ..kernels import Kernels
+from ..training.engine import Engine
 from ..training.run_folder import digest_files
 from .task import Task
 
@@ -30,7 +34,8 @@ _NOT_IDENTITY = {
     "device_target",
     "device_id",
 }
-_NOT_IDENTITY |= {"train_batch_size", "accumulation_steps"}
+_NOT_IDENTITY |= {"train_batch_size", "accumulation_steps", "recompute", "cache_dir"}
+_NOT_IDENTITY |= {"device_num", "rank_table_file", "host", "port", "dry_run"}
 
 
 @dataclass
@@ -46,8 +51,8 @@ class Start:
         """All that decides the run's result. Files count by their contents, wherever they lie."""
         settings = self.settings
         identity = {key: value for key, value in settings.in_use().items() if key not in _NOT_IDENTITY}
-        identity["total_batch_size"] = (settings.train_batch_size or 0) * settings.accumulation_steps
-        identity |= {f"{stage}_file": digest_files(source.paths()) for stage, source in self.sources.items()}
+        identity["total_batch_size"] = settings.total_batch_size
+        identity |= {f"{stage}_file": self.task.fingerprint(source) for stage, source in self.sources.items()}
         if settings.vocab_file_path:
             identity["vocab_file_path"] = digest_files([Path(settings.vocab_file_path).expanduser()])
         if self.folder:
@@ -56,8 +61,20 @@ class Start:
             del identity["bert_network"]
         return identity
 
+    def engine(self, kernels: Kernels) -> Engine:
+        """The task's network, with the weights that the run starts from."""
+        with no_init_parameters():
+            network = self.task.network(self.config, kernels)
+        if self.folder:
+            seed = self.settings.seed if "train" in self.data else None
+            load_weights(network.model, self.folder, new_head_seed=seed, ignore=self.task.retrained)
+        else:
+            draw_weights(named_weights(network.model), self.config.initializer_range, self.settings.seed)
+        return Engine(network, kernels)
+
 
 def start(kind: type[Task], settings: Settings) -> Start:
+    settings = kind.settle(settings)
     folder = ModelFolder.open(settings.model) if settings.model else None
     tokenizer = _tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):

@@ -18,6 +18,7 @@ from ..dataset import Batch, FixedShapes, in_groups, pack
 from ..kernels import Kernels
 from ..training.engine import Engine
 from ..training.evaluation import Evaluation
+from ..training.run_folder import digest_files
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,15 @@ class Task(ABC):
     @abstractmethod
     def text(item: Any) -> str:
         """For telling the language, and whether the vocabulary suits it."""
+
+    @staticmethod
+    def settle(settings: Settings) -> Settings:
+        """Fills in what the files themselves decide, before the model and the vocabulary are chosen."""
+        return settings
+
+    def fingerprint(self, source: Source) -> str:
+        """Changes whenever the data does."""
+        return digest_files(source.paths())
 
     @abstractmethod
     def prepare(self, data: dict[str, list[Any]], sources: dict[str, Source], state: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Engine:
             return model(*inputs)
 
         def add(totals: Gradients, gradients: Gradients) -> Gradients:
-            return tuple([kernels.accumulate(totals[i], gradients[i]) for i in range(len(totals))])  # noqa: C409
+            return tuple([kernels.accumulate(totals[i], gradients[i]) for i in range(len(totals))])
 
         def squared_norm(gradients: Gradients) -> Any:
             total = kernels.squared_norm(gradients[0])

@@ -16,7 +16,7 @@ from ..config import LOSS_SCALE, LOSS_SCALE_WINDOW, Settings
 from ..dataset import Batch, Updates
 from ..errors import Interrupted, UserError
 from .engine import Engine, arrays_of
-from .optimizers import AdamWeightDecay, rate_factor
+from .optimizers import Optimizer, rate_factor
 from .run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         kernels = self.engine.kernels
-        self.optimizer = optimizer = AdamWeightDecay(self.engine.weights, self.settings, kernels)
+        self.optimizer = optimizer = Optimizer(self.engine.weights, self.settings, kernels)
 
         def apply(gradients: tuple[ms.Tensor, ...], pace: ms.Tensor) -> ms.Tensor:
             return optimizer(gradients, pace)

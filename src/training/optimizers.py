@@ -19,7 +19,7 @@ def rate_factor(step: int, steps: int, warmup_ratio: float, power: float) -> flo
     return (step + 1) / warmup if step < warmup else ((steps - step) / (steps - warmup)) ** power
 
 
-class AdamWeightDecay(nn.Cell):
+class Optimizer(nn.Cell):
     """Adam with bias correction and decoupled weight decay, which spares biases, norms and the CRF."""
 
     def __init__(self, weights: dict[str, Parameter], settings: Settings, kernels: Kernels) -> None:

@@ -87,7 +87,9 @@ def attention_forward(
     width, size = context.shape[1] // heads, _longest(offsets) ** 2
     for part in prange(parts):
         probs, kept = np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
+        for job in range(
+            _first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)
+        ):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, length = qkv[start:end], end - start
@@ -108,7 +110,9 @@ def attention_backward(
     scale = f32(width**-0.5)
     for part in prange(parts):
         probs, d_probs, operand = np.empty(size, f32), np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
+        for job in range(
+            _first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)
+        ):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, d_rows, length = qkv[start:end], d_qkv[start:end], end - start

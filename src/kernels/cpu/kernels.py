@@ -63,7 +63,9 @@ class CpuKernels(Kernels):
 
     # The network
 
-    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+    def layer(
+        self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None
+    ) -> Tensor:
         inputs = (x, *layer.get_parameters())
         return record(lambda: chained(lambda: layer(x, mask, noise, wanted), inputs), inputs)
 
