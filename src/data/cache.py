@@ -1,0 +1,59 @@
+"""Folders of memory-mapped arrays that are made once, by one process, and read by many."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from ..errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes when a file does, without reading any."""
+    return digest([(str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths])
+
+
+def cache_folder(cache_dir: str, kind: str, key: Any) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mindbert"
+    return Path(cache_dir or default).expanduser() / f"{kind}-{digest(key)}"
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Waits until no other process writes the folder. The lock dies with its process."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            log.info("Waiting for the process that is writing %s", folder)
+            lock.acquire()
+        yield
+    except OSError as error:
+        raise UserError(
+            f"{folder}: cannot be written ({error}). Make room, or name another folder."
+        ) from None
+    finally:
+        lock.release()
+
+
+def map_array(path: Path, dtype: Any, *shape: int) -> np.ndarray:
+    """A file of raw numbers, read only where it is touched."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if not path.is_file() or path.stat().st_size != size:
+        raise UserError(f"{path} is missing or damaged. Delete {path.parent}, and make it again.")
+    return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if size else np.empty(shape, dtype)
