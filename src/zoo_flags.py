@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .config import BERT_NETWORK, FINE_TUNING, TASK_DEFAULTS, BertConfig, Settings
 from .data.files import Source
 from .errors import UserError
-from .zoo_stock import STOCK_CONFIGS
+from .zoo_stock import STOCK_CONFIGS, ZOO_NUMERICS
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +32,7 @@ _ROWS = {
     "load_checkpoint_path eval_ckpt": Alias(_PRETRAIN, "model"),
     "save_checkpoint_path": Alias(_PRETRAIN, "output_dir"),
     "epoch_size": Alias(_PRETRAIN, "epoch_num"),
-    "batch_size " + " ".join(f"{size}_batch_size" for size in _NETWORKS): Alias(
-        _PRETRAIN, "train_batch_size"
-    ),
+    "batch_size " + " ".join(f"{size}_batch_size" for size in _NETWORKS): Alias(_PRETRAIN, "train_batch_size"),
     "loss_scale_value": Alias(_PRETRAIN, "loss_scale"),
     "train_data_file_path": Alias(FINE_TUNING, "train_file"),
     "eval_data_file_path": Alias(FINE_TUNING, "eval_file"),
@@ -80,9 +78,8 @@ _OPTIMIZER_KEYS = {"power": "decay_power"} | {
     key: key
     for key in "learning_rate end_learning_rate warmup_steps weight_decay beta1 beta2 eps momentum".split()  # noqa: SIM905
 }
-_CONSTANT_RATE = {"power": 0, "warmup_steps": 0, "weight_decay": 0}  # how the zoo runs Momentum
+_CONSTANT_RATE: dict[str, Any] = {"power": 0, "warmup_steps": 0, "weight_decay": 0}  # the zoo's Momentum
 _ACTIVATIONS = {"gelu": "gelu_new", "fast_gelu": "quick_gelu"}  # the zoo's "gelu" is the tanh form
-ZOO_NUMERICS = {"hidden_act": _ACTIVATIONS["gelu"], "layer_norm_eps": 1e-7}
 
 
 def translate(task: str, values: dict[str, str]) -> dict[str, str]:
@@ -186,7 +183,7 @@ def _optimizer_block(values: dict[str, str]) -> dict[str, str]:
     if name is None:
         return {}
     block = (_CONSTANT_RATE if name == "Momentum" else {}) | _object(name, values[name])
-    if sorted(map(str, block.pop("decay_filter", None) or [])) not in ([], ["bias", "layernorm"]):
+    if block.pop("decay_filter", None) not in (None, ["layernorm", "bias"], ["bias", "layernorm"]):
         log.info("Not used: decay_filter (weight decay spares biases and norms).")
     if "warmup_ratio" in values:
         block.pop("warmup_steps", None)
@@ -247,7 +244,8 @@ def read_config(task: str, path: str) -> dict[str, str]:
     }.items():
         if _switch(values, switch) is False and all(values.get(name, "1") == "1" for name in subjects):
             del values[switch]
-    if f"{values.get('bert_network', BERT_NETWORK)}_batch_size" in values and values.pop("batch_size", None):
+    if f"{values.get('bert_network', BERT_NETWORK)}_batch_size" in values and "batch_size" in values:
+        del values["batch_size"]
         log.info("Not used: the file's batch_size (as in the zoo, the network's own batch size holds).")
     # A flag takes its name's place in the order, so no other spelling may come after that place.
     for name in list(values):
@@ -263,9 +261,7 @@ def _document(path: str) -> dict[Any, Any]:
     file = Path(path).expanduser()
     if not file.exists():  # the zoo counts from src/model_utils
         near = Path(path.removeprefix("../../"))
-        file = next(
-            (root / near for root in (Path(), Path(__file__).parents[1]) if (root / near).exists()), file
-        )
+        file = next((root / near for root in (Path(), Path(__file__).parents[1]) if (root / near).exists()), file)
         if not file.exists() and str(near) in STOCK_CONFIGS:
             log.info("Using the settings of the zoo's stock %s", near)
             return dict(STOCK_CONFIGS[str(near)])

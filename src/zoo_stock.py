@@ -5,6 +5,8 @@ The device is left to what the machine has, and a network's size to --bert_netwo
 
 from typing import Any
 
+ZOO_NUMERICS = {"hidden_act": "gelu_new", "layer_norm_eps": 1e-7}  # published BERT has "gelu" and 1e-12
+
 
 def _schedule(rate: float, end: float, power: float, decay: float, **more: float) -> dict[str, float]:
     return {"learning_rate": rate, "end_learning_rate": end, "power": power, "weight_decay": decay, **more}
@@ -56,8 +58,7 @@ STOCK_CONFIGS: dict[str, dict[str, Any]] = {
     "pretrain_config_Ascend_Boost.yaml": _PRETRAINING | _BOOST,
     "pretrain_config_Ascend_Thor.yaml": _PRETRAINING | {"bert_network": "large_boost", "optimizer": "Thor"},
     "task_classifier_config.yaml": _fine_tuning("classifier", "Lamb"),
-    "task_classifier_cpu_config.yaml": _fine_tuning("classifier", "AdamWeightDecay")
-    | {"device_target": "CPU"},
+    "task_classifier_cpu_config.yaml": _fine_tuning("classifier", "AdamWeightDecay") | {"device_target": "CPU"},
     "task_ner_config.yaml": _fine_tuning("ner", "Lamb"),
     "task_ner_cpu_config.yaml": _fine_tuning("ner", "AdamWeightDecay") | {"device_target": "CPU"},
     "task_squad_config.yaml": _fine_tuning("squad", "AdamWeightDecay"),

@@ -1,13 +1,18 @@
-"""Our weights' names in the `transformers` layout. Loading and saving share this table."""
+"""Our weights' names in the `transformers` layout, and those in the zoo's. Loading and saving share them."""
 
 import re
 
 _LAYER, _THEIR_LAYER = "bert.encoder.layers.{n}.", "bert.encoder.layer.{n}."
+WORDS = "bert.embeddings.word_embeddings.weight"
+TYPES = "bert.embeddings.token_type_embeddings.weight"
+POSITIONS = "bert.embeddings.position_embeddings.weight"
+DISTANCES = _THEIR_LAYER + "attention.self.relative_table"
 
 # Several names on the right are stacked along the first axis.
 _MODULES = {
     "bert.embeddings.norm": ["bert.embeddings.LayerNorm"],
     _LAYER + "attention.qkv": [f"{_THEIR_LAYER}attention.self.{part}" for part in ("query", "key", "value")],
+    _LAYER + "attention": [_THEIR_LAYER + "attention.self"],
     _LAYER + "attention_output": [_THEIR_LAYER + "attention.output.dense"],
     _LAYER + "attention_norm": [_THEIR_LAYER + "attention.output.LayerNorm"],
     _LAYER + "feed_forward.up": [_THEIR_LAYER + "intermediate.dense"],
@@ -20,21 +25,54 @@ _MODULES = {
     "classifier.dense": ["classifier"],
     "span": ["qa_outputs"],
     "crf": ["crf"],
+    "lstm": ["lstm"],
 }
 _WEIGHTS = {
-    "bert.words.embedding_table": "bert.embeddings.word_embeddings.weight",
-    "bert.embeddings.token_type_table": "bert.embeddings.token_type_embeddings.weight",
-    "bert.embeddings.position_table": "bert.embeddings.position_embeddings.weight",
+    "bert.words.embedding_table": WORDS,
+    "bert.embeddings.token_type_table": TYPES,
+    "bert.embeddings.position_table": POSITIONS,
     "masked_lm.output_bias": "cls.predictions.bias",
 }
 _LEAVES = {"gamma": "weight", "beta": "bias"}
 
-# Counters, and copies of the tied word table and its bias.
-NOT_WEIGHTS = {
-    "bert.embeddings.position_ids",
-    "bert.embeddings.token_type_ids",
-    "cls.predictions.decoder.weight",
-    "cls.predictions.decoder.bias",
+COUNTERS = {"bert.embeddings.position_ids", "bert.embeddings.token_type_ids"}
+TIED = {"cls.predictions.decoder.weight": WORDS, "cls.predictions.decoder.bias": "cls.predictions.bias"}
+
+_ZOO_EMBEDDING, _ZOO_LAYER = "bert.bert.bert_embedding_", "bert.bert.bert_encoder.layers.{n}."
+_ZOO_MODULES = {
+    "bert.embeddings.LayerNorm": _ZOO_EMBEDDING + "postprocessor.layernorm",
+    _THEIR_LAYER + "attention.self.query": _ZOO_LAYER + "attention.attention.query_layer",
+    _THEIR_LAYER + "attention.self.key": _ZOO_LAYER + "attention.attention.key_layer",
+    _THEIR_LAYER + "attention.self.value": _ZOO_LAYER + "attention.attention.value_layer",
+    _THEIR_LAYER + "attention.output.dense": _ZOO_LAYER + "attention.output.dense",
+    _THEIR_LAYER + "attention.output.LayerNorm": _ZOO_LAYER + "attention.output.layernorm",
+    _THEIR_LAYER + "intermediate.dense": _ZOO_LAYER + "intermediate",
+    _THEIR_LAYER + "output.dense": _ZOO_LAYER + "output.dense",
+    _THEIR_LAYER + "output.LayerNorm": _ZOO_LAYER + "output.layernorm",
+    "bert.pooler.dense": "bert.bert.dense",
+    "cls.predictions.transform.dense": "bert.cls1.dense",
+    "cls.predictions.transform.LayerNorm": "bert.cls1.layernorm",
+    "cls.seq_relationship": "bert.cls2.dense",
+    "classifier": "bert.dense_1",
+    "qa_outputs": "bert.dense1",
+}
+# Stored name: the zoo's. The CRF and the LSTM also differ in shape, which zoo.py sees to.
+TO_ZOO = {
+    WORDS: _ZOO_EMBEDDING + "lookup.embedding_table",
+    TYPES: _ZOO_EMBEDDING + "postprocessor.token_type_embedding.embedding_table",
+    POSITIONS: _ZOO_EMBEDDING + "postprocessor.full_position_embedding.embedding_table",
+    DISTANCES: _ZOO_LAYER + "attention.attention._generate_relative_positions_embeddings.embeddings_table",
+    "cls.predictions.bias": "bert.cls1.output_bias",
+    "crf.transitions": "loss.transitions",
+} | {
+    f"{stored}.{leaf}": f"{zoo}.{norm_leaf if zoo.endswith('layernorm') else leaf}"
+    for stored, zoo in _ZOO_MODULES.items()
+    for norm_leaf, leaf in _LEAVES.items()
+}
+FROM_ZOO = {zoo: stored for stored, zoo in TO_ZOO.items()}
+ZOO_LSTM = {  # forward, then reverse
+    f"lstm.{leaf}": [f"bert.lstm.{leaf}_l0", f"bert.lstm.{leaf}_l0_reverse"]
+    for leaf in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 }
 
 
@@ -42,20 +80,28 @@ def stored_names(name: str) -> list[str]:
     if name in _WEIGHTS:
         return [_WEIGHTS[name]]
     module, leaf = name.rsplit(".", 1)
-    layer = "".join(re.findall(r"\d+", module))
-    return [
-        f"{theirs.format(n=layer)}.{_LEAVES.get(leaf, leaf)}"
-        for theirs in _MODULES[re.sub(r"\d+", "{n}", module)]
-    ]
+    pattern, layer = _without_layer(module)
+    return [f"{theirs.format(n=layer)}.{_LEAVES.get(leaf, leaf)}" for theirs in _MODULES[pattern]]
+
+
+def renamed(name: str, table: dict[str, str]) -> str:
+    """Through TO_ZOO or FROM_ZOO. A name that is not in the table stays as it is."""
+    pattern, layer = _without_layer(name)
+    return table[pattern].format(n=layer) if pattern in table else name
 
 
 def current_spelling(stored: str) -> str:
     """Old files say gamma and beta, and a bare encoder's file has no "bert." in front."""
-    module, _, leaf = stored.rpartition(".")
+    module, dot, leaf = stored.rpartition(".")
     prefix = "bert." if stored.startswith(("embeddings.", "encoder.", "pooler.")) else ""
-    return f"{prefix}{module}.{_LEAVES.get(leaf, leaf)}"
+    return f"{prefix}{module}{dot}{_LEAVES.get(leaf, leaf)}"
 
 
 def is_encoder(stored: str) -> bool:
     """Whether every BERT has this weight. The pooler is a head: taggers are saved without it."""
     return stored.startswith(("bert.embeddings.", "bert.encoder."))
+
+
+def _without_layer(name: str) -> tuple[str, str]:
+    number = re.search(r"(?<=\.)\d+(?=\.)", name)
+    return (f"{name[: number.start()]}{{n}}{name[number.end() :]}", number[0]) if number else (name, "")

@@ -69,8 +69,8 @@ def draw_weights(weights: dict[str, Parameter], deviation: float, seed: int) -> 
 
 def set_weight(weight: Parameter, array: np.ndarray) -> None:
     """On the CPU the parameter takes over the array's memory."""
-    weight.set_data(ms.from_numpy(np.require(array, np.float32, "CW")))
+    weight.set_data(ms.from_numpy(np.require(array, np.float32, ["C", "W"])))
 
 
 def _modules(names: Iterable[str]) -> str:
-    return ", ".join(sorted({".".join(name.split(".")[:-1][:2]) for name in names}))
+    return ", ".join(sorted({".".join(name.split(".")[:-1][:2]) or name for name in names}))
