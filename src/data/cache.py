@@ -3,8 +3,9 @@
 import hashlib
 import json
 import logging
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from typing import Any
 import filelock
 import numpy as np
 
+from ..checkpoint.atomic import write_text
 from ..errors import UserError
+from .files import Source
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ def stamp(paths: Iterable[Path]) -> str:
 
 def cache_folder(cache_dir: str, kind: str, key: Any) -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mindbert"
-    return Path(cache_dir or default).expanduser() / f"{kind}-{digest(key)}"
+    return Path(cache_dir or os.environ.get("MINDBERT_CACHE") or default).expanduser() / f"{kind}-{digest(key)}"
 
 
 @contextmanager
@@ -44,16 +47,27 @@ def sole_writer(folder: Path) -> Iterator[None]:
             lock.acquire()
         yield
     except OSError as error:
-        raise UserError(
-            f"{folder}: cannot be written ({error}). Make room, or name another folder."
-        ) from None
+        raise UserError(f"{folder}: cannot be written ({error}). Make room, or name another folder.") from None
     finally:
         lock.release()
 
 
+def made_once(path: Path, make: Callable[[], Any]) -> Any:
+    """The JSON in `path`. If there is none, `make` gives it, after writing whatever else the folder holds."""
+    if not path.exists():
+        with sole_writer(path.parent):
+            if not path.exists():
+                write_text(path, json.dumps(make()))
+    return Source(str(path)).json_value(path)
+
+
 def map_array(path: Path, dtype: Any, *shape: int) -> np.ndarray:
     """A file of raw numbers, read only where it is touched."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    check_size(path, size)
+    return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if size else np.empty(shape, dtype)
+
+
+def check_size(path: Path, size: int) -> None:
     if not path.is_file() or path.stat().st_size != size:
         raise UserError(f"{path} is missing or damaged. Delete {path.parent}, and make it again.")
-    return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if size else np.empty(shape, dtype)

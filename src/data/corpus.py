@@ -1,30 +1,89 @@
-"""A tokenised pretraining corpus: one run of ids, and where its sentences and documents start."""
+"""A prepared corpus: one run of token ids in shards, and where its sentences and documents start."""
 
-import itertools
-from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from .tokenizer import Tokenizer
+from ..errors import UserError
+from .cache import check_size, digest, map_array
+from .files import Source
 
-_DOCUMENTS_AT_ONCE = 256
-
-
-class Corpus(NamedTuple):
-    tokens: np.ndarray
-    sentence_starts: np.ndarray  # [sentences + 1], into tokens; no sentence is empty
-    document_starts: np.ndarray  # [documents + 1], into sentences; no document is empty
+FORMAT_VERSION = 1
+MANIFEST = "corpus.json"
+SHARD_TOKENS = 2**30  # few enough files that each can stay open
 
 
-def tokenise_corpus(documents: Iterable[list[str]], tokenizer: Tokenizer) -> Corpus:
-    tokens, sentence_lengths, document_lengths = [np.empty(0, np.int32)], [0], [0]
-    documents = iter(documents)
-    while group := list(itertools.islice(documents, _DOCUMENTS_AT_ONCE)):
-        encoded = iter(tokenizer.ids([sentence for document in group for sentence in document]))
-        for document in group:
-            if sentences := [ids for ids in itertools.islice(encoded, len(document)) if ids]:
-                tokens.append(np.fromiter(itertools.chain.from_iterable(sentences), np.int32))
-                sentence_lengths += map(len, sentences)
-                document_lengths.append(len(sentences))
-    return Corpus(np.concatenate(tokens), np.cumsum(sentence_lengths), np.cumsum(document_lengths))
+@dataclass
+class Manifest:
+    """What the folder holds. While it is being written, this is also the point to go on from."""
+
+    made_from: dict[str, str]  # a digest of each thing that decides the contents
+    lower_case: bool
+    dtype: str  # of a token
+    shard_tokens: int
+    format_version: int = FORMAT_VERSION
+    finished: bool = False
+    tokens: int = 0
+    sentences: int = 0
+    documents: int = 0
+    checksums: list[int] = field(default_factory=lambda: [0, 0, 0])  # of those three
+    position: tuple[int, int] = (0, 0)  # in the text
+    empty_documents: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest | None":
+        path = folder / MANIFEST
+        if not path.is_file():
+            return None
+        try:
+            saved = Source(str(path)).json_value(path)
+            if saved["format_version"] != FORMAT_VERSION:
+                raise UserError(f"{folder} was prepared by another version of mindbert. Prepare the text again.")
+            return cls(**saved)
+        except (TypeError, KeyError):
+            raise UserError(f"{path} is damaged. Delete {folder}, and make it again.") from None
+
+    def shard_sizes(self) -> dict[str, int]:
+        """Each shard's name, and its number of tokens."""
+        starts = range(0, self.tokens, self.shard_tokens)
+        return {shard_name(i): min(self.shard_tokens, self.tokens - start) for i, start in enumerate(starts)}
+
+
+def shard_name(number: int) -> str:
+    return f"tokens-{number:05}.bin"
+
+
+def is_prepared(pattern: str) -> bool:
+    """Text may well be called corpus.json, but has no index beside it."""
+    folder = Path(pattern).expanduser()
+    return (folder / MANIFEST).is_file() and any((folder / name).exists() for name in ("sentences.bin", ".lock"))
+
+
+class Corpus:
+    """Opening one reads none of its text, so that start-up does not grow with it."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = Manifest.read(folder)
+        if not (manifest and manifest.finished):
+            raise UserError(f"{folder} is only partly prepared. Run the same `mindbert prepare` again to finish it.")
+        self.manifest, self.dtype, sizes = manifest, np.dtype(manifest.dtype), manifest.shard_sizes()
+        for name, size in sizes.items():
+            check_size(folder / name, size * self.dtype.itemsize)
+        self._shard = cache(lambda i: map_array(folder / shard_name(i), self.dtype, sizes[shard_name(i)]))
+        # As memoryviews, which index and bisect several times faster than arrays. Nothing is empty.
+        self.sentences = map_array(folder / "sentences.bin", np.int64, manifest.sentences + 1).data  # into tokens
+        self.documents = map_array(folder / "documents.bin", np.int64, manifest.documents + 1).data  # into sentences
+
+    @property
+    def fingerprint(self) -> str:
+        return f"tokens {digest([self.manifest.tokens, self.manifest.checksums])}"
+
+    def tokens(self, start: int, stop: int) -> np.ndarray:
+        shard, offset = divmod(start, self.manifest.shard_tokens)
+        found = self._shard(shard)[offset : offset + stop - start]
+        if len(found) < stop - start:  # the rest is in the next shard
+            return np.concatenate([found, self.tokens(start + len(found), stop)])
+        return found

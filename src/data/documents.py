@@ -3,7 +3,8 @@
 import html
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 HEAD_LINES = 1000  # how much of a text file is looked at to find its layout
 MAX_BLOCK_LINES = 1000  # plain text is cut after this many, so that one endless document cannot fill memory
+MAX_ARTICLE_LINES = 100_000  # likewise, for an article whose end never comes
+_SAMPLED_SENTENCES = 3000
 
 Documents = Iterator[list[str]]
 
@@ -29,17 +32,34 @@ _FINISHED = re.compile(r"[.!?。！？][\"'”’」』)）]?$")
 
 def read_documents(source: Source) -> Documents:
     found = empty = 0
-    for path in source.paths():
-        for document in _read_file(source, path):
-            if document:
-                found += 1
-                yield document
-            else:
-                empty += 1
+    for _, document in documents_after(source, (0, 0)):
+        if document:
+            found += 1
+            yield document
+        else:
+            empty += 1
+    check_counts(source, found, empty)
+
+
+def documents_after(source: Source, position: Sequence[int]) -> Iterator[tuple[tuple[int, int], list[str]]]:
+    """Each document, empty ones too, with the position after it: (whole files, documents of the next one)."""
+    for file, path in islice(enumerate(source.paths()), position[0], None):
+        numbered = enumerate(_read_file(source, path), 1)
+        for number, document in islice(numbered, position[1] if file == position[0] else 0, None):
+            yield (file, number), document
+
+
+def check_counts(source: Source, found: int, empty: int) -> None:
     if empty:
         log.info("%s: left out %d empty documents", source.pattern, empty)
     if not found:
         raise UserError(f'{source.pattern}: no text. Give plain text, or JSON lines with a "text" key.')
+
+
+def first_texts(source: Source) -> list[str]:
+    """Enough of the start to judge the language and a vocabulary by."""
+    sentences = chain.from_iterable(read_documents(replace(source, skipped=[])))
+    return list(islice(sentences, _SAMPLED_SENTENCES))
 
 
 def _read_file(source: Source, path: Path) -> Documents:
@@ -78,6 +98,9 @@ def _doc_elements(lines: Iterable[str]) -> Documents:
     for line in chain(lines, ["</doc>"]):
         if not _DOC_TAG.fullmatch(line):
             body.append(line)
+            if len(body) >= MAX_ARTICLE_LINES:
+                yield _wiki_article(body, title or "")
+                body = []
             continue
         if title is not None or any(body):
             yield _wiki_article(body, title or "")
@@ -104,6 +127,9 @@ def _wikitext_articles(lines: Iterable[str]) -> Documents:
         # Formulas take a heading's shape too, but have no blank line above them.
         if not _is_heading(line) or (before and has_blanks):
             article += split_sentences(_WIKITEXT_JOINER.sub(r"\1", line))
+            if len(article) >= MAX_ARTICLE_LINES:
+                yield article
+                article = []
         elif not line.startswith("= ="):
             if titled or article:
                 yield article
@@ -120,6 +146,7 @@ def _plain_documents(lines: Iterable[str], head: list[str]) -> Documents:
     wrapped = _is_wrapped(head)
     blocks = [block for block in _blocks(head) if block]
     is_prose = wrapped or sum(len(block) == 1 for block in blocks) > 0.8 * len(blocks)
+    is_prose &= not _is_lone_sentences(head)
     document: list[str] = []
     for block in _blocks(lines):
         sentences = _sentences(_unwrapped(block) if wrapped else block)
@@ -130,6 +157,13 @@ def _plain_documents(lines: Iterable[str], head: list[str]) -> Documents:
             document = []
     if document:
         yield document
+
+
+def _is_lone_sentences(lines: list[str]) -> bool:
+    """Nothing says that such sentences follow one another, so running them on would make false pairs."""
+    blocks = list(_blocks("\n".join(lines).strip().split("\n")))
+    lone = sum(len(_sentences(block)) == 1 for block in blocks)
+    return all(blocks) and lone > 0.9 * len(blocks)
 
 
 def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
@@ -158,6 +192,4 @@ def _is_wrapped(lines: list[str]) -> bool:
     if len(broken) <= len(inner) / 2:
         return False
     # A sentence a line with no punctuation at all also breaks off, but must not be run together.
-    return any(
-        _FINISHED.search(line.strip()) or len(split_sentences(line)) > 1 for line in lines[:HEAD_LINES]
-    )
+    return any(_FINISHED.search(line.strip()) or len(split_sentences(line)) > 1 for line in lines[:HEAD_LINES])

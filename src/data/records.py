@@ -1,7 +1,6 @@
 """TFRecord and MindRecord files, as the zoo and Google write them, turned once into memory-mapped columns."""
 
 import hashlib
-import json
 import re
 import struct
 from collections.abc import Iterator
@@ -12,9 +11,8 @@ import google_crc32c
 import numpy as np
 from tqdm import tqdm
 
-from ..checkpoint.atomic import write_text
 from ..errors import UserError
-from .cache import cache_folder, map_array, sole_writer, stamp
+from .cache import cache_folder, made_once, map_array, stamp
 from .files import Source
 
 Columns = dict[str, np.ndarray]  # each [rows, width], int32 or float32
@@ -69,16 +67,12 @@ def _format(path: Path) -> str | None:
 def _converted(source: Source, cache_dir: str) -> tuple[Path, dict[str, Any]]:
     files = _record_files(source)
     folder = cache_folder(cache_dir, "records", [_FORMAT_VERSION, stamp(files)])
-    manifest = folder / "records.json"  # written last: it marks the folder as whole
-    if not manifest.exists():
-        with sole_writer(folder):
-            if not manifest.exists():
-                write_text(manifest, json.dumps(_convert(files, folder, source.pattern)))
-    return folder, Source(str(manifest)).json_value(manifest)
+    return folder, made_once(folder / "records.json", lambda: _convert(files, folder, source.pattern))
 
 
 def _convert(files: dict[Path, str], folder: Path, name: str) -> dict[str, Any]:
-    rows, layout, digest = 0, {}, hashlib.sha256()
+    layout: dict[str, tuple[str, int]] = {}
+    rows, digest = 0, hashlib.sha256()
     for path, kind in tqdm(files.items(), "read records", unit="file", leave=False, delay=2):
         for columns in _batches(path, kind):
             found = {key: (values.dtype.name, values.shape[1]) for key, values in columns.items()}

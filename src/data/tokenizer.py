@@ -12,6 +12,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from ..errors import UserError
+from .cache import digest
 from .files import Source
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -33,7 +34,7 @@ class Tokenizer:
         self.size = max(self.vocab.values(), default=0) + 1
         if missing := [token for token in SPECIAL_TOKENS.values() if token not in self.vocab]:
             raise UserError(f"{path}: not a BERT vocabulary, as it lacks {', '.join(missing)}. Add them.")
-        self.pad, self.unk, self.cls, self.sep, self.mask = map(self.vocab.get, SPECIAL_TOKENS.values())
+        self.pad, self.unk, self.cls, self.sep, self.mask = (self.vocab[token] for token in SPECIAL_TOKENS.values())
 
         if lower_case is None:
             # A vocabulary without capitals would turn each one into [UNK], whatever its config says.
@@ -55,6 +56,10 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True  # "[SEP]" in a user's text is text
+
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give equal ids, whichever file they came from."""
+        return digest([self.vocab, self.options, type(self._backend.model).__name__])
 
     def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Ids and character offsets, without [CLS] and [SEP]."""
@@ -110,7 +115,7 @@ class Tokenizer:
     def token(self, token_id: int) -> str:
         return self._backend.id_to_token(token_id) or f"[gap{token_id}]"  # a repeated line leaves a gap
 
-    def save(self, folder: Path, longest: int) -> None:
+    def save(self, folder: Path, longest: int = 512) -> None:
         options = {"tokenizer_class": "BertTokenizer", "model_max_length": longest, **self.options}
         options |= {f"{role}_token": token for role, token in SPECIAL_TOKENS.items()}
         (folder / "tokenizer_config.json").write_text(json.dumps(options, indent=2) + "\n")

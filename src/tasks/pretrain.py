@@ -1,6 +1,8 @@
 """Pretraining: masked words and next sentences."""
 
+import heapq
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,46 +10,106 @@ from mindspore import nn
 
 from ..bert_for_pre_training import BertNetworkWithLoss
 from ..config import MASKED_SHARE, BertConfig, Settings
-from ..data.corpus import tokenise_corpus
-from ..data.documents import read_documents
+from ..data.corpus import Corpus, is_prepared
+from ..data.corpus_writer import VOCABULARY, cached_corpus
+from ..data.documents import first_texts
 from ..data.example import Example, Examples
 from ..data.files import Source
-from ..data.pairs import Pairs
+from ..data.masked_records import MaskedRecords
+from ..data.pairs import NO_PAIR, Pairs
+from ..data.records import is_records
 from ..dataset import Batch
+from ..errors import UserError
 from ..kernels import Kernels
 from ..training.evaluation import Evaluation, Mistake
+from .prepare import prepared_folder, with_prepared_vocabulary
 from .scoring import score_classes
 from .task import Encoded, Outputs, Prediction, Task
 
 _PAIR_LABELS = ["next", "random"]
 _EVAL_SEED = 0  # every run is scored on the same pairs and masks
 _SHOWN_TOKENS = 12  # on each side of a mistake
+_KEPT_MISTAKES = 1000
+
+
+class HeldOut(Sequence):
+    """A set's first epoch as a list, whose examples are made when they are asked for."""
+
+    def __init__(self, examples: Examples, indices: range) -> None:
+        self.examples, self.indices = examples, indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, key: Any) -> Any:
+        chosen = self.indices[key]
+        return HeldOut(self.examples, chosen) if isinstance(chosen, range) else self.examples.get(chosen, 0)
 
 
 class Pretraining(Task):
-    """Items are documents as read, and masked pairs once prepared."""
+    """Items are a sample of sentences as read, and masked pairs once prepared."""
 
     architecture = "BertForPreTraining"
     picked_share = MASKED_SHARE
     output_rows = ("picks", "examples")
 
     @staticmethod
-    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[list[str]]:
-        return list(read_documents(source))
+    def settle(settings: Settings) -> Settings:
+        return with_prepared_vocabulary(settings)
 
     @staticmethod
-    def text(item: list[str]) -> str:
-        return " ".join(item[:20])
+    def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[str]:
+        return [] if is_prepared(source.pattern) or is_records(source) else first_texts(source)
+
+    @staticmethod
+    def text(item: str) -> str:
+        return item
 
     def prepare(self, data: dict[str, Any], sources: dict[str, Source], state: dict[str, Any]) -> None:
-        for stage, documents in data.items():
-            corpus = tokenise_corpus(documents, self.tokenizer)
-            seed = self.settings.seed if stage == "train" else _EVAL_SEED
-            pairs = Pairs(corpus, self.tokenizer, self.seq_length, seed, sources[stage].pattern)
-            self.note(
-                f"{stage}: {len(documents):,} documents, {len(corpus.tokens):,} tokens, {len(pairs):,} pairs"
+        self.fingerprints: dict[str, str] = {}
+        for stage, source in sources.items():
+            folder = prepared_folder(source.pattern)
+            if folder and Corpus(folder).manifest.made_from.get(VOCABULARY) != self.tokenizer.fingerprint():
+                raise UserError(
+                    f"{source.pattern} was prepared with another {VOCABULARY} than this run's. Give both "
+                    "commands the same --model, --vocab_file_path and --do_lower_case."
+                )
+            stored = not is_prepared(source.pattern) and is_records(source)
+            examples = self._records(stage, source) if stored else self._pairs(stage, source, folder)
+            data[stage] = examples if stage == "train" else HeldOut(examples, range(len(examples)))
+
+    def fingerprint(self, source: Source) -> str:
+        return self.fingerprints[source.pattern]
+
+    def _pairs(self, stage: str, source: Source, folder: Path | None) -> Examples:
+        settings, tokenizer = self.settings, self.tokenizer
+        corpus = Corpus(folder) if folder else cached_corpus(source, tokenizer, settings.cache_dir)
+        self.fingerprints[source.pattern], found = corpus.fingerprint, corpus.manifest
+        source.skipped[:] = found.skipped
+        seed = settings.seed if stage == "train" else _EVAL_SEED
+        pairs = Pairs(corpus, tokenizer, self.seq_length, seed, settings.whole_word_mask, settings.next_sentence)
+        paired = pairs.probe(source.pattern)
+        self.note(f"{stage}: {found.documents:,} documents, {found.tokens:,} tokens, {len(pairs):,} examples")
+        if settings.next_sentence and paired < 0.9:
+            self.note(f"{stage}: about {1 - paired:.0%} of them have no next sentence, and count for masked words only")
+        return pairs
+
+    def _records(self, stage: str, source: Source) -> Examples:
+        records = MaskedRecords(source, self.settings.cache_dir, self.settings.next_sentence)
+        if records.highest_id >= self.tokenizer.size:
+            raise UserError(
+                f"{source.pattern}: it holds id {records.highest_id}, but the vocabulary has {self.tokenizer.size:,} "
+                "tokens. Name the one that made the records with --vocab_file_path or --model."
             )
-            data[stage] = pairs if stage == "train" else [pairs.get(index, 0) for index in range(len(pairs))]
+        if records.longest > self.seq_length:
+            raise UserError(
+                f"{source.pattern}: its rows have up to {records.longest} tokens, more than --seq_length "
+                f"{self.seq_length}. Pass --seq_length {records.longest}."
+            )
+        self.fingerprints[source.pattern] = records.fingerprint
+        self.picked_share = max(self.picked_share, records.picked_share)
+        self.note(f"{stage}: {len(records):,} records, masked as they were stored")
+        return records
 
     def training_set(self, items: Any) -> Examples:
         return items
@@ -76,44 +138,38 @@ class Pretraining(Task):
         return [Encoded([example]) for example in items]
 
     def decode(self, item: Example, encoded: Encoded, outputs: list[Outputs]) -> Prediction:
+        """A few numbers an example: all that scoring needs."""
         words, pair = outputs[0]  # log-probabilities [picks, vocabulary] and [2]
         rows, guesses = np.arange(len(words)), words.argmax(1)
+        wrong = (guesses != item.pick_labels).nonzero()[0].tolist()
+        misses = [(float(np.exp(words[pick, guesses[pick]])), pick, int(guesses[pick])) for pick in wrong]
         return {
             "loss": -float(words[rows, item.pick_labels].sum()),
-            "guesses": guesses,
-            "confidences": np.exp(words[rows, guesses]),
-            "pair": _PAIR_LABELS[pair.argmax()],
-            "pair_confidence": float(np.exp(pair.max())),
+            "masked": len(rows),
+            "wrong": len(wrong),
+            "worst": max(misses, default=None),  # confidence, pick, guess
+            "pair": (int(item.label[0]), int(pair.argmax())),  # expected, predicted
         }
 
     def score(self, items: Sequence[Example], predictions: list[Prediction]) -> Evaluation:
-        evaluation = score_classes(
-            [""] * len(items),
-            [_PAIR_LABELS[item.label[0]] for item in items],
-            [prediction["pair"] for prediction in predictions],
-            [prediction["pair_confidence"] for prediction in predictions],
-            _PAIR_LABELS,
-        )
-        masked = sum(len(item.picks) for item in items)
-        wrong = [item.pick_labels != prediction["guesses"] for item, prediction in zip(items, predictions)]
-        evaluation.scores = {
-            "mlm_accuracy": 100 * (1 - sum(map(np.count_nonzero, wrong)) / masked),
-            "mlm_loss": sum(prediction["loss"] for prediction in predictions) / masked,
-            "nsp_accuracy": evaluation.scores["accuracy"],
-        }
-        evaluation.mistakes = [
-            self._mistake(item, prediction, int(np.argmax(prediction["confidences"] * misses)))
-            for item, prediction, misses in zip(items, predictions, wrong)
-            if misses.any()
-        ]
+        loss, masked, wrong = (sum(found[key] for found in predictions) for key in ("loss", "masked", "wrong"))
+        if not masked:
+            raise UserError(f"{self.settings.eval_file}: no word in it is masked. Give more text.")
+        evaluation = Evaluation({})
+        if pairs := [found["pair"] for found in predictions if found["pair"][0] != NO_PAIR]:
+            expected, predicted = ([_PAIR_LABELS[label] for label in labels] for labels in zip(*pairs))
+            evaluation = score_classes([""] * len(pairs), expected, predicted, np.ones(len(pairs)), _PAIR_LABELS)
+            evaluation.scores = {"nsp_accuracy": evaluation.scores["accuracy"]}
+        evaluation.scores = {"mlm_accuracy": 100 * (1 - wrong / masked), "mlm_loss": loss / masked} | evaluation.scores
+        misses = ((found["worst"], index) for index, found in enumerate(predictions) if found["worst"])
+        evaluation.mistakes = [self._mistake(items[i], *miss) for miss, i in heapq.nlargest(_KEPT_MISTAKES, misses)]
         return evaluation
 
     def main_score(self) -> str:
         return "mlm_accuracy"
 
-    def _mistake(self, item: Example, prediction: Prediction, pick: int) -> Mistake:
+    def _mistake(self, item: Example, confidence: float, pick: int, guess: int) -> Mistake:
         token, position = self.tokenizer.token, item.picks[pick]
         before, after = item.ids[:position][-_SHOWN_TOKENS:], item.ids[position + 1 :][:_SHOWN_TOKENS]
         text = " ".join([*map(token, before), "____", *map(token, after)]).replace(" ##", "")
-        guess, confidence = prediction["guesses"][pick], float(prediction["confidences"][pick])
         return Mistake(text, token(item.pick_labels[pick]), token(guess), confidence)
