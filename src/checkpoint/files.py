@@ -66,7 +66,7 @@ def _from_bf16(data: bytes | bytearray) -> np.ndarray:
 
 
 def _read_torch(path: Path) -> Weights:
-    remedy = f"{path}: reading it takes PyTorch 2.6 or later. Run pip install 'mindbert[torch]'."
+    remedy = f"{path}: reading it takes the extra mindbert[torch]. Run: pip install 'torch>=2.6' 'numpy<2'"
     try:
         import torch
     except ImportError:

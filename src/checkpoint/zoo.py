@@ -16,7 +16,7 @@ from .names import DISTANCES, FROM_ZOO, POSITIONS, TO_ZOO, TYPES, WORDS, ZOO_LST
 log = logging.getLogger(__name__)
 
 CONFIG_ENTRY = "mindbert_config"  # our exports carry their config.json as bytes, which the zoo passes over
-_NEVER = -10000.0  # the zoo's score for a transition that cannot happen
+NEVER = -10000.0  # the zoo's score for a transition that cannot happen
 _HEAD_WIDTH = 64  # in every published size
 _TRAINING_STATE = re.compile(r"(adam_[mv]|lamb_[mv]|moments|accu_grads)\..*")
 _CLASSIFIER, _TAGGER = "BertForSequenceClassification", "BertForTokenClassification"
@@ -47,11 +47,11 @@ def to_zoo(weights: Weights, saved: dict[str, Any]) -> Weights:
     """The inverse of `from_zoo`, with `saved` as an entry: the zoo's files say nothing of their numerics."""
     weights = dict(weights)
     if "crf.transitions" in weights:
-        scores = np.pad(weights["crf.transitions"].T, (0, 2), constant_values=_NEVER)
+        scores = np.pad(weights["crf.transitions"].T, (0, 2), constant_values=NEVER)
         scores[:-2, -2], scores[-1, :-2] = weights.pop("crf.first"), weights.pop("crf.last")
         weights["crf.transitions"] = scores
         weights["classifier.weight"] = np.pad(weights["classifier.weight"], ((0, 2), (0, 0)))
-        weights["classifier.bias"] = np.pad(weights["classifier.bias"], (0, 2), constant_values=_NEVER)
+        weights["classifier.bias"] = np.pad(weights["classifier.bias"], (0, 2), constant_values=NEVER)
     for name, directions in ZOO_LSTM.items():
         weights.update(zip(directions, weights.pop(name, [])))
     entries = {renamed(name, TO_ZOO): array for name, array in weights.items()}
@@ -109,13 +109,15 @@ def _head(path: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
     if "classifier.weight" not in shapes:
         return {"architectures": ["BertForPreTraining" if "cls.predictions.bias" in shapes else "BertModel"]}
     crf, lstm = "crf.transitions" in shapes, any(name.startswith("bert.lstm.") for name in shapes)
-    # Without those two, only the file's name tells a tagger from a classifier. If it does not, the command does.
-    words = re.findall("[a-z]+", path.stem.lower())
-    tagger = crf or lstm or ("ner" in words and "classifier" not in words)
-    classifier = "classifier" in words and "ner" not in words
+    words = set(re.findall("[a-z]+", path.stem.lower())) & {"ner", "classifier"}  # the zoo's file prefixes
+    kinds = [_TAGGER] if crf or lstm or words == {"ner"} else [_CLASSIFIER] if words == {"classifier"} else []
+    if not kinds:
+        log.info("%s may be a classifier or a tagger. To settle it, put `classifier` or `ner` in its name.", path.name)
+    # The zoo's classes are numbers. Its tags have names, but in a file of their own.
+    prefix, count = "" if kinds == [_CLASSIFIER] else "LABEL_", shapes["classifier.weight"][0] - 2 * crf
     return {
-        "architectures": [_TAGGER] if tagger else [_CLASSIFIER] if classifier else [_CLASSIFIER, _TAGGER],
-        "id2label": {str(i): f"LABEL_{i}" for i in range(shapes["classifier.weight"][0] - 2 * crf)},
+        "architectures": kinds or [_CLASSIFIER, _TAGGER],
+        "id2label": {str(i): f"{prefix}{i}" for i in range(count)},
         "mindbert": {"use_crf": crf, "with_lstm": lstm},
     }
 
