@@ -8,7 +8,6 @@ both alike. The peer has bf16 autocast, SDPA, fused AdamW and dynamic padding; i
 
 import argparse
 import multiprocessing
-import os
 import resource
 import sys
 import tempfile
@@ -16,8 +15,6 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-os.environ.setdefault("GLOG_v", "3")
-
 ENGLISH, CHINESE = "google-bert/bert-base-uncased", "google-bert/bert-base-chinese"
 CASES = {  # name: command, model, training file, flags
     "CLUENER-CRF": ("ner", CHINESE, "cluener/train.json", "--use_crf"),
@@ -69,9 +66,7 @@ def peak_gigabytes():
 
 def spawn(function, *arguments):
     here, there = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(
-        target=function, args=(there, *arguments), daemon=True
-    ).start()
+    multiprocessing.get_context("spawn").Process(target=function, args=(there, *arguments), daemon=True).start()
     there.close()
     return here
 
@@ -99,23 +94,17 @@ def compare(name, arguments, updates):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
     parser.add_argument("--updates", type=int, default=15, help="timed updates a case")
     options, flags = parser.parse_known_args()  # other flags go to our side, and the peer follows it
-    print(
-        "| Case | Batch | mindbert tokens/s | transformers tokens/s | Ratio | mindbert GB | transformers GB |"
-    )
+    print("| Case | Batch | mindbert tokens/s | transformers tokens/s | Ratio | mindbert GB | transformers GB |")
     print("|---|---|---|---|---|---|---|")
     for name in options.cases or CASES:
         command, model, file, *own = CASES[name]
         compare(
-            name,
-            [command, "--model", model, "--train_file", str(options.data / file), *own, *flags],
-            options.updates,
+            name, [command, "--model", model, "--train_file", str(options.data / file), *own, *flags], options.updates
         )
 
 

@@ -1,1 +1,44 @@
 """BERT on MindSpore, from raw text to predictions."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .config import make_settings
+from .errors import UserError
+
+if TYPE_CHECKING:
+    from .tasks.inference import Model
+
+__all__ = ["Result", "UserError", "load", "train"]
+
+os.environ.setdefault("GLOG_v", "3")  # keeps MindSpore's start-up warnings off the screen
+
+
+class Result(NamedTuple):
+    output_dir: Path
+    metrics: dict[str, float]
+
+    @property
+    def model(self) -> Path:
+        return self.output_dir / "model"
+
+
+def load(model: str | Path, task: str = "auto", **settings: Any) -> "Model":
+    """A model to call on texts. `task` is "predict", "fill-mask" or "embed"; "auto" goes by the model's head.
+
+    `settings` are that command's flags, such as precision="fp32".
+    """
+    from .tasks.inference import Model
+    from .tasks.start import command_for
+
+    command = command_for(str(model)) if task == "auto" else task
+    return Model(make_settings(command, {"model": model, **settings}))
+
+
+def train(task: str, **settings: Any) -> Result | None:
+    """Runs "pretrain", "classifier", "ner" or "squad" with these flags. A dry run returns None."""
+    from .tasks.run import run
+
+    finished = run(make_settings(task, settings))
+    return finished and Result(*finished)

@@ -8,7 +8,9 @@ from .kernels import Kernels
 from .kernels.plain import HIDDEN_SCORE
 
 
-class _WithLoss(nn.Cell):
+class WithLoss(nn.Cell):
+    """A model, and the `loss` that a subclass defines."""
+
     def __init__(self, model: nn.Cell, kernels: Kernels) -> None:
         super().__init__()
         self.model, self.kernels = model, kernels
@@ -29,7 +31,7 @@ class _WithLoss(nn.Cell):
         return self.loss(scores, pick_labels, pick_grid, labels, present * shares[1], shares[0])
 
 
-class BertCLS(_WithLoss):
+class BertCLS(WithLoss):
     """Cross-entropy for classes, binary cross-entropy for several labels, squared error for regression."""
 
     def __init__(self, model: nn.Cell, kernels: Kernels, kind: str) -> None:
@@ -48,7 +50,7 @@ class BertCLS(_WithLoss):
         return (losses * weights).sum()
 
 
-class BertNER(_WithLoss):
+class BertNER(WithLoss):
     """The loss of a word: of its own tag or, with a CRF, its part of the whole sequence's."""
 
     def loss(
@@ -61,7 +63,7 @@ class BertNER(_WithLoss):
         return self.model.crf(self.kernels.gather(scores, rows), tag_grid).sum() * pick_weight
 
 
-class BertSquad(_WithLoss):
+class BertSquad(WithLoss):
     """The mean of the start's and the end's cross-entropy, over [CLS] and the context's tokens."""
 
     def loss(

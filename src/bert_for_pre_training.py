@@ -18,9 +18,7 @@ class GetMaskedLMOutput(nn.Cell):
         self.norm = AddNorm(config, kernels)
         self.output_bias = constant_weight("zeros", config.vocab_size)
 
-    def construct(
-        self, input_tensor: Tensor, output_weights: Tensor, positions: Tensor | None = None
-    ) -> Tensor:
+    def construct(self, input_tensor: Tensor, output_weights: Tensor, positions: Tensor | None = None) -> Tensor:
         x = input_tensor.reshape(-1, input_tensor.shape[-1])
         if positions is not None:  # [batch, masked], within each padded row
             row_starts = ops.arange(positions.shape[0], dtype=ms.int32) * input_tensor.shape[1]
@@ -62,6 +60,19 @@ class BertPreTraining(nn.Cell):
         sequence, pooled, table = self.bert(input_ids, token_type_id, input_mask, packing)
         positions = masked_lm_positions if packing is None else None
         return self.masked_lm(sequence, table, positions), self.next_sentence(pooled)
+
+
+class BertMaskedLM(nn.Cell):
+    """The masked-LM head alone, on packed examples: many published models have no other."""
+
+    def __init__(self, config: BertConfig, kernels: Kernels = PLAIN) -> None:
+        super().__init__()
+        self.bert = BertModel(config, kernels=kernels, pooler=False)
+        self.masked_lm = GetMaskedLMOutput(config, kernels)
+
+    def construct(self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing) -> Tensor:
+        sequence, _, table = self.bert(input_ids, token_type_id, input_mask, packing)
+        return self.masked_lm(sequence, table)
 
 
 class BertPretrainingLoss(nn.Cell):

@@ -8,12 +8,12 @@ import mindspore as ms
 from mindspore import Parameter, Tensor, nn, ops
 from mindspore.common.initializer import Normal, initializer
 
-from .config import BertConfig
+from .config import RELATIVE_DISTANCE, BertConfig
 from .kernels import Kernels
 
 # What packed examples need beside their ids: (position_ids [tokens], dropout noise [tokens],
 # firsts [examples], picks [picks]). The last two are the tokens that the pooler and the head will read.
-Packing = tuple[Tensor, Tensor, Tensor, Tensor]
+Packing = tuple[Tensor, ...]
 
 PLAIN = Kernels()
 
@@ -84,7 +84,9 @@ class EmbeddingPostprocessor(nn.Cell):
         super().__init__()
         self.kernels = kernels
         self.token_type_table = random_weight(config, config.type_vocab_size, config.hidden_size)
-        self.position_table = random_weight(config, config.max_position_embeddings, config.hidden_size)
+        self.absolute = not config.use_relative_positions
+        if self.absolute:
+            self.position_table = random_weight(config, config.max_position_embeddings, config.hidden_size)
         self.norm = AddNorm(config, kernels)
         self.dropout = Dropout(config.hidden_dropout_prob, 0, kernels)
 
@@ -95,11 +97,12 @@ class EmbeddingPostprocessor(nn.Cell):
         position_ids: Tensor | None = None,
         noise: Tensor | None = None,
     ) -> Tensor:
-        if position_ids is None:
-            position_ids = ops.arange(token_type_ids.shape[1], dtype=ms.int32)
-        segments = self.kernels.gather(self.token_type_table, token_type_ids)
-        positions = self.kernels.gather(self.position_table, position_ids)
-        return self.dropout(self.norm(word_embeddings, segments + positions), noise)
+        added = self.kernels.gather(self.token_type_table, token_type_ids)
+        if self.absolute:
+            if position_ids is None:
+                position_ids = ops.arange(token_type_ids.shape[1], dtype=ms.int32)
+            added = added + self.kernels.gather(self.position_table, position_ids)
+        return self.dropout(self.norm(word_embeddings, added), noise)
 
 
 class CreateAttentionMaskFromInputMask(nn.Cell):
@@ -127,10 +130,13 @@ class SelfAttention(nn.Cell):
         self.kernels, self.heads = kernels, config.num_attention_heads
         self.qkv = Linear(config, config.hidden_size, 3 * config.hidden_size, kernels)
         self.dropout = Dropout(config.attention_probs_dropout_prob, site, kernels)
+        self.relative = config.use_relative_positions
+        if self.relative:
+            self.relative_table = random_weight(config, 2 * RELATIVE_DISTANCE + 1, config.hidden_size // self.heads)
 
     def construct(self, x: Tensor, mask: Tensor, noise: Tensor | None) -> Tensor:
-        dropout = self.dropout.draw(noise)
-        return self.kernels.attention(x, self.qkv.weight, self.qkv.bias, mask, self.heads, dropout)
+        dropout, relative = self.dropout.draw(noise), self.relative_table if self.relative else None
+        return self.kernels.attention(x, self.qkv.weight, self.qkv.bias, mask, self.heads, dropout, relative)
 
 
 class FeedForward(nn.Cell):
@@ -150,7 +156,7 @@ class FeedForward(nn.Cell):
 class BertLayer(nn.Cell):
     def __init__(self, config: BertConfig, kernels: Kernels, index: int) -> None:
         super().__init__()
-        self.kernels = kernels
+        self.kernels, self.only_kernels = kernels, not config.use_relative_positions
         self.attention = SelfAttention(config, kernels, site=3 * index + 1)
         self.attention_output = Linear(config, config.hidden_size, config.hidden_size, kernels)
         self.attention_norm = AddNorm(config, kernels, site=3 * index + 2)
@@ -169,9 +175,7 @@ class BertLayer(nn.Cell):
 class BertTransformer(nn.Cell):
     """The stack of layers. It returns a tuple: the last layer's output, or every layer's."""
 
-    def __init__(
-        self, config: BertConfig, kernels: Kernels = PLAIN, return_all_encoders: bool = False
-    ) -> None:
+    def __init__(self, config: BertConfig, kernels: Kernels = PLAIN, return_all_encoders: bool = False) -> None:
         super().__init__()
         self.kernels, self.return_all_encoders = kernels, return_all_encoders
         self.layers = nn.CellList([BertLayer(config, kernels, i) for i in range(config.num_hidden_layers)])

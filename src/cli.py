@@ -1,27 +1,35 @@
-"""Flags to settings, and settings to a run. Heavy imports wait until the flags are known to be good."""
+"""Flags to settings, and settings to a command. Heavy imports wait until the flags are known to be good."""
 
 import argparse
+import importlib
 import json
 import logging
 import os
 import sys
-import typing
 from collections.abc import Sequence
-from dataclasses import Field, fields
-from pathlib import Path
 from typing import Any, NoReturn
 
-from .config import TASK_DEFAULTS, Settings
-from .data.files import Source
+from . import zoo_flags
+from .config import RUNS, TASK_DEFAULTS, Settings, flag_type, flags_of, make_settings
 from .errors import Interrupted, UserError
 
-_COMMANDS = {  # name: (summary, example flags)
+_COMMANDS = {  # name: (summary, example)
     "pretrain": ("Pretrain BERT on plain text", "--train_file corpus/ --eval_file held_out.txt"),
-    "classifier": ("Classify or score texts and pairs", "--train_file train.csv --eval_file dev.csv"),
-    "ner": ("Find named entities", "--use_crf --train_file train.conll --eval_file dev.conll"),
-    "squad": ("Answer questions from a context", "--train_file train.json --eval_file dev.json"),
+    "classifier": ("Fine-tune to classify or score texts and pairs", "--train_file train.csv --eval_file dev.csv"),
+    "ner": ("Fine-tune to find named entities", "--use_crf --train_file train.conll --eval_file dev.conll"),
+    "squad": ("Fine-tune to answer questions from a context", "--train_file train.json --eval_file dev.json"),
+    "predict": ("Run a fine-tuned model", '--model dslim/bert-base-NER "Ada Lovelace lived in London."'),
+    "fill-mask": ("Guess masked words", '--model google-bert/bert-base-uncased "Paris is the [MASK] of France."'),
+    "embed": ("Turn texts into vectors", "--model my_model --predict_file texts.txt --output vectors.npy"),
+    "prepare": ("Tokenise a corpus once", "--train_file corpus/ --vocab_file_path vocab.txt --output_dir prepared"),
+    "vocab": ("Learn a vocabulary", "--train_file corpus/ --vocab_size 32000 --output_dir vocabulary"),
+    "export": ("Write a model as MindIR, ONNX or .ckpt", "--model my_model --file_format onnx --output model.onnx"),
 }
-_SWITCH_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_WRITERS = {  # commands that return the path they wrote: (module in tasks, function)
+    "prepare": ("prepare", "prepare_corpus"),
+    "vocab": ("prepare", "train_vocabulary"),
+    "export": ("export", "export"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,16 +47,10 @@ class _AboveProgressBar(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Results go to standard output, and everything else to standard error."""
     logger = logging.getLogger(__package__)
-    logger.handlers, logger.propagate = [_AboveProgressBar()], False
+    logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)
-    os.environ.setdefault("GLOG_v", "3")
     try:
-        settings = parse(sys.argv[1:] if arguments is None else arguments)
-        from .tasks.run import run
-
-        folder, metrics = run(settings)
-        print(json.dumps(metrics, indent=2))
-        logger.info("Results are in %s", folder)
+        _carry_out(*parse_with_texts(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -57,87 +59,81 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 
+def _carry_out(settings: Settings, texts: list[str]) -> None:
+    if settings.task in RUNS:
+        from .tasks.run import run
+
+        if finished := run(settings):
+            print(json.dumps(finished[1], indent=2))
+            print(f"Results are in {finished[0]}", file=sys.stderr)
+    elif settings.task in _WRITERS:
+        module, function = _WRITERS[settings.task]
+        print(getattr(importlib.import_module(f".tasks.{module}", __package__), function)(settings))
+    else:
+        from .tasks.inference import use
+
+        use(settings, texts)
+
+
 def parse(arguments: Sequence[str]) -> Settings:
+    return parse_with_texts(arguments)[0]
+
+
+def parse_with_texts(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
     """config.py, then --config_path, then flags."""
     parser = _Parser(prog="mindbert", description="BERT on MindSpore, from raw text to predictions.")
     commands = parser.add_subparsers(dest="task", required=True, metavar="command")
     for task, (summary, example) in _COMMANDS.items():
+        takes_texts = task not in RUNS and task not in _WRITERS
         command = commands.add_parser(
             task,
             help=summary,
-            description=f"{summary}. With no file at all, a bundled sample runs.",
-            usage=f"mindbert {task} [flags]",
+            description=f"{summary}.{' With no file at all, a bundled sample runs.' * (task in RUNS)}",
+            usage=f"mindbert {task} [flags]{' [text ...]' * takes_texts}",
             epilog=f"example: mindbert {task} {example}",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        command.add_argument(
-            "--config_path", metavar="YAML", help="a file of these settings; flags override it"
-        )
+        if takes_texts:
+            command.add_argument("texts", nargs="*", default=[], help="two at a time for pairs and questions")
+        command.add_argument("--config_path", metavar="YAML", help="a file of these settings; flags override it")
         _add_flags(command, task)
 
-    given = vars(parser.parse_args(arguments))
-    task, config_path = given.pop("task"), given.pop("config_path", "")
-    flags = _flags(task)
-    values = _read_yaml(config_path, flags) if config_path else {}
-    values |= {name: _convert(flags[name], text, f"--{name}") for name, text in given.items()}
-    return Settings(task, **{name: value for name, value in values.items() if value is not None})
-
-
-def _flags(task: str) -> dict[str, Field]:
-    return {flag.name: flag for flag in fields(Settings) if task in flag.metadata.get("tasks", ())}
-
-
-def _type(flag: Field) -> Any:
-    return (typing.get_args(flag.type) or [flag.type])[0]  # int | None gives int
+    known, others = parser.parse_known_args(arguments)
+    given = vars(known)
+    task, config_path, texts = given.pop("task"), given.pop("config_path", ""), given.pop("texts", [])
+    values = (zoo_flags.read_config(task, config_path) if config_path else {}) | _other_flags(others) | given
+    return make_settings(task, zoo_flags.translate(task, values)), texts
 
 
 def _add_flags(command: argparse.ArgumentParser, task: str) -> None:
     groups: dict[str, Any] = {}
-    for name, flag in _flags(task).items():
+    for name, flag in flags_of(task).items():
         title, help, choices = (flag.metadata[key] for key in ("group", "help", "choices"))
         if title not in groups:
             groups[title] = command.add_argument_group(title)
-        default = getattr(TASK_DEFAULTS[task], name, flag.default)
+        default = getattr(TASK_DEFAULTS.get(task), name, flag.default)
         help += "" if default in (None, "") else f" (default: {default})"
-        metavar = "|".join(choices) or {bool: "true|false", int: "N", float: "X", str: "TEXT"}[_type(flag)]
-        switch = {"nargs": "?", "const": "true"} if _type(flag) is bool else {}
+        metavar = "|".join(choices) or {bool: "true|false", int: "N", float: "X", str: "TEXT"}[flag_type(flag)]
+        switch = {"nargs": "?", "const": "true"} if flag_type(flag) is bool else {}
         groups[title].add_argument(f"--{name}", help=help, metavar=metavar, **switch)
 
 
-def _convert(flag: Field, text: str, place: str) -> Any:
-    """An empty value leaves the setting as it was."""
-    if not text:
-        return None
-    kind = _type(flag)
-    try:
-        if kind is bool:
-            return _SWITCH_VALUES[text.lower()]
-        return kind({choice.lower(): choice for choice in flag.metadata["choices"]}.get(text.lower(), text))
-    except (KeyError, ValueError):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-        raise UserError(f"{place} must be {wanted}, not {text!r}.") from None
-
-
-def _read_yaml(path: str, flags: dict[str, Field]) -> dict[str, Any]:
-    import yaml
-
-    try:
-        values = yaml.safe_load("\n".join(line for _, line in Source(path).lines(Path(path)))) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path}: not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{path}: write one `setting: value` a line.")
-    for key, value in values.items():
-        if key not in flags:
-            raise UserError(f"{path}: {key!r} is no setting of this command. See --help.")
-        if isinstance(value, list | dict):
-            raise UserError(f"{path}: {key} takes a single value.")
-    return {
-        key: _convert(flags[key], str(value), f"{path}: {key}")
-        for key, value in values.items()
-        if value is not None
-    }
+def _other_flags(words: list[str]) -> dict[str, str]:
+    """The zoo's spellings, which --help leaves out. `make_settings` refuses whatever is not one of them."""
+    flags, waiting = {}, None
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            flags[name], waiting = (value, None) if equals else ("true", name)
+        elif waiting:
+            flags[waiting], waiting = word, None
+        else:
+            raise UserError(f"{word!r} belongs to no flag. Quote globs and paths with spaces, and keep texts together.")
+    return flags

@@ -1,7 +1,11 @@
 """Every default: network sizes, published models, optimizers, tasks and the flags that override them."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+import difflib
+import json
+from collections.abc import Iterable
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import partial
+from typing import Any, NamedTuple, get_args
 
 from .errors import UserError
 
@@ -46,9 +50,7 @@ class BertConfig:
 NETWORKS = {
     "tiny": BertConfig(hidden_size=128, num_hidden_layers=2, num_attention_heads=2, intermediate_size=512),
     "base": BertConfig(),
-    "large": BertConfig(
-        hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
-    ),
+    "large": BertConfig(hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096),
 }
 NETWORKS["nezha"] = replace(NETWORKS["large"], use_relative_positions=True)
 
@@ -63,151 +65,151 @@ PUBLISHED_MODELS = {
 
 @dataclass(frozen=True)
 class OptimizerConfig:
+    rate_factor: float = 1.0  # times the default learning rates below, which are Adam's
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
+    momentum: float = 0.9
 
 
-OPTIMIZERS = {"AdamWeightDecay": OptimizerConfig()}
+OPTIMIZERS = {
+    "AdamWeightDecay": OptimizerConfig(),
+    "Lamb": OptimizerConfig(rate_factor=20.0, eps=1e-6),
+    "Momentum": OptimizerConfig(rate_factor=100.0),
+}
 
 
 class TaskDefaults(NamedTuple):
     epoch_num: int
     train_batch_size: int
     seq_length: int
-    learning_rate: float  # for trained weights of Base's width
+    learning_rate: float  # for trained weights
 
 
+# Learning rates are for Base; other widths get them times 768 / hidden_size.
 TASK_DEFAULTS = {
     "pretrain": TaskDefaults(epoch_num=40, train_batch_size=16, seq_length=128, learning_rate=3e-5),
     "classifier": TaskDefaults(epoch_num=3, train_batch_size=32, seq_length=128, learning_rate=4e-5),
     "ner": TaskDefaults(epoch_num=3, train_batch_size=32, seq_length=128, learning_rate=7e-5),
     "squad": TaskDefaults(epoch_num=2, train_batch_size=16, seq_length=384, learning_rate=5e-5),
 }
-RANDOM_WEIGHTS_LEARNING_RATE = (
-    1e-4  # default rates shrink with width: they are multiplied by 768 / hidden_size
-)
+RANDOM_WEIGHTS_LEARNING_RATE = 1e-4
 # A few epochs of a small file are too few updates to learn from, so the default number of epochs grows.
 FEWEST_DEFAULT_UPDATES, MOST_DEFAULT_EPOCHS = 150, 20
 
 MASKED_SHARE = 0.15  # of a pair's tokens; of those, 80% become [MASK], 10% a random token and 10% stay
 MAX_UNKNOWN_SHARE = 0.3  # of a text's tokens; above it, the vocabulary does not suit the text
 LOSS_SCALE, LOSS_SCALE_WINDOW = 65536.0, 1000  # fp16: the first scale, and the clean updates that double it
+RELATIVE_DISTANCE = 16  # NEZHA tells distances apart up to this one
 
-FINE_TUNING = ("classifier", "ner", "squad")
+# The commands that take a flag, by the short names used below.
+RUNS = tuple(TASK_DEFAULTS)
+FINE_TUNING = RUNS[1:]
+_USE, _TEXT = ("predict", "fill-mask", "embed"), ("prepare", "vocab")
+_LOADS = (*RUNS, *_USE, "prepare", "export")
+_COUNT, _SHARE = (1, 2**31), (0, 1)
 
 
 def _flag(
-    default: Any,
-    group: str,
-    help: str,
-    tasks: tuple[str, ...] = tuple(TASK_DEFAULTS),
-    choices: tuple[str, ...] = (),
-    within: tuple[float, float] = (0, 2**31),
+    group: str, default: Any, help: str, *tasks: str, choices: Iterable[str] = (), within: tuple = (0, 2**31)
 ) -> Any:
-    metadata = {"group": group, "help": help, "tasks": tasks, "choices": choices, "within": within}
+    metadata = {"group": group, "help": help, "tasks": tasks or RUNS, "choices": tuple(choices), "within": within}
     return field(default=default, metadata=metadata)
 
 
-_POSITIVE = (1, 2**31)
+_data, _model, _training, _output, _device = (
+    partial(_flag, group) for group in ("Data", "Model", "Training", "Output", "Device")
+)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """One run. Each field but `task` is a flag and a YAML key; None leaves the choice to the task or model."""
+    """One command. Each field but `task` is a flag and a YAML key; None leaves the choice to the task or model."""
 
     task: str
 
-    train_file: str = _flag("", "Data", "file, folder or glob to train on")
-    eval_file: str = _flag("", "Data", "file, folder or glob to score on")
-    predict_file: str = _flag("", "Data", "file, folder or glob to predict on", FINE_TUNING)
-    eval_share: float = _flag(
-        0.0, "Data", "share of the training file to hold out", FINE_TUNING, within=(0, 0.9)
+    train_file: str = _data("", "file, folder or glob to train on", *RUNS, *_TEXT)
+    eval_file: str = _data("", "file, folder or glob to score on")
+    predict_file: str = _data("", "file, folder or glob to predict on", *FINE_TUNING, *_USE)
+    eval_share: float = _data(0.0, "share of the training file to hold out", *FINE_TUNING, within=(0, 0.9))
+    encoding: str = _data("utf-8", "encoding of the files, such as gbk", *RUNS, *_USE, *_TEXT)
+    skip_bad_rows: bool = _data(False, "list malformed rows and go on without them", *RUNS, *_TEXT)
+    cache_dir: str = _data("", "for tokenised corpora and records (default: ~/.cache/mindbert)")
+    seq_length: int | None = _data(None, "most tokens seen at once", *RUNS, *_USE, "prepare", within=(8, 2**16))
+    text_columns: str = _data("", "one or two names or numbers, such as a,b", "classifier", "predict")
+    label_column: str = _data("", "a name or a number", "classifier")
+    problem_type: str = _data(
+        "auto", "what the labels are", "classifier", choices=("auto", "classes", "multi_label", "regression")
     )
-    cache_dir: str = _flag("", "Data", "for tokenised corpora and records (default: ~/.cache/mindbert)")
-    encoding: str = _flag("utf-8", "Data", "encoding of the files, such as gbk")
-    skip_bad_rows: bool = _flag(False, "Data", "list malformed rows and go on without them")
-    text_columns: str = _flag("", "Data", "one or two names or numbers, such as a,b", ("classifier",))
-    label_column: str = _flag("", "Data", "a name or a number", ("classifier",))
-    problem_type: str = _flag(
-        "auto",
-        "Data",
-        "what the labels are",
-        ("classifier",),
-        ("auto", "classes", "multi_label", "regression"),
+    num_class: int | None = _data(None, "classes in record files", "classifier", within=_COUNT)
+    label_file_path: str = _data("", "entity types of the zoo's files, one a line", "ner", "predict", "export")
+    whole_word_mask: bool = _data(False, "mask all of a word's tokens together", "pretrain", "prepare")
+    next_sentence: bool = _data(True, "train on pairs, and tell true ones from random", "pretrain")
+    doc_stride: int = _data(128, "most tokens between a context's windows", "squad", "predict", within=_COUNT)
+    max_answer_length: int | None = _data(
+        None, "in tokens (default: 30, or what training needs)", "squad", "predict", within=(1, 2**16)
     )
-    seq_length: int | None = _flag(None, "Data", "most tokens that the model sees at once", within=(8, 2**16))
-    num_class: int | None = _flag(None, "Data", "classes in record files", ("classifier",), within=_POSITIVE)
-    label_file_path: str = _flag("", "Data", "entity types of record files, one a line", ("ner",))
-    whole_word_mask: bool = _flag(False, "Data", "mask all of a word's tokens together", ("pretrain",))
-    next_sentence: bool = _flag(True, "Data", "train on pairs, and tell true ones from random", ("pretrain",))
-    doc_stride: int = _flag(
-        128, "Data", "most tokens between a context's windows", ("squad",), within=_POSITIVE
-    )
-    max_answer_length: int | None = _flag(
-        None, "Data", "in tokens (default: 30, or what training needs)", ("squad",), within=(1, 2**16)
-    )
-    null_threshold: float | None = _flag(
-        None,
-        "Data",
-        'lead that "no answer" needs (default: 0, if trained with it)',
-        ("squad",),
-        within=(-1e9, 1e9),
+    null_threshold: float | None = _data(
+        None, 'lead that "no answer" needs (default: 0, if trained with it)', "squad", "predict", within=(-1e9, 1e9)
     )
 
-    model: str = _flag("", "Model", "hub name or folder to start from (default: the published model)")
-    bert_network: str = _flag(
-        BERT_NETWORK, "Model", "size, when there is no --model", choices=tuple(NETWORKS)
-    )
-    vocab_file_path: str = _flag("", "Model", "vocab.txt or tokenizer.json (default: the model's)")
-    do_lower_case: bool | None = _flag(
-        None, "Model", "lower-case (default: if the vocabulary has no capitals)"
-    )
-    use_crf: bool | None = _flag(
-        None, "Model", "score whole tag sequences (default: as the model does)", ("ner",)
-    )
+    model: str = _model("", "hub name, model folder or checkpoint file", *_LOADS)
+    bert_network: str = _model(BERT_NETWORK, "size, when there is no --model", choices=NETWORKS)
+    network: str = _model("", 'keys of config.json to override, as in {"num_attention_heads": 4}', *_LOADS)
+    vocab_file_path: str = _model("", "vocab.txt or tokenizer.json (default: the model's)", *_LOADS)
+    do_lower_case: bool | None = _model(None, "lower-case (default: as the vocabulary needs)", *_LOADS, "vocab")
+    vocab_size: int = _model(30000, "tokens to learn", "vocab", within=_COUNT)
+    use_crf: bool | None = _model(None, "score whole tag sequences (default: as the model does)", "ner")
+    with_lstm: bool | None = _model(None, "add a two-way LSTM (default: as the model does)", "ner")
 
-    with_lstm: bool | None = _flag(None, "Model", "add a two-way LSTM (default: as the model does)", ("ner",))
+    epoch_num: int | None = _training(None, "passes over the training data", within=_COUNT)
+    train_steps: int | None = _training(None, "updates, in place of --epoch_num", within=_COUNT)
+    train_batch_size: int | None = _training(None, "examples per device and pass", within=_COUNT)
+    accumulation_steps: int = _training(1, "passes per update", within=_COUNT)
+    optimizer: str = _training("AdamWeightDecay", "update rule", choices=OPTIMIZERS)
+    learning_rate: float | None = _training(None, "peak rate")
+    crf_learning_rate: float = _training(1e-2, "peak rate of the CRF's transitions", "ner")
+    end_learning_rate: float = _training(0.0, "the rate that the fall ends at")
+    warmup_ratio: float = _training(0.1, "share of the run in which the rate rises", within=_SHARE)
+    warmup_steps: int | None = _training(None, "updates in which it rises, in place of --warmup_ratio")
+    decay_power: float = _training(1.0, "power of the rate's fall; 1 is linear")
+    weight_decay: float = _training(0.01, "on all but biases and norms")
+    beta1: float | None = _training(None, "of Adam and Lamb", within=(0, 0.99999))
+    beta2: float | None = _training(None, "of Adam and Lamb", within=(0, 0.99999))
+    eps: float | None = _training(None, "of Adam and Lamb", within=(1e-20, 1))
+    momentum: float | None = _training(None, "of Momentum", within=_SHARE)
+    max_grad_norm: float = _training(1.0, "limit on the gradient's global norm; 0 for none")
+    dropout: float | None = _training(None, "dropout rate (default: the model's)", within=(0, 0.9))
+    keep_best: bool = _training(False, "keep the epoch that scores best, not the last")
+    early_stopping_patience: int = _training(0, "epochs without a better score that end the run")
+    seed: int = _training(42, "decides order, masking, dropout and new weights", *RUNS, "prepare", within=(0, 2**63))
 
-    epoch_num: int | None = _flag(None, "Training", "passes over the training data", within=_POSITIVE)
-    train_steps: int | None = _flag(None, "Training", "updates, in place of --epoch_num", within=_POSITIVE)
-    train_batch_size: int | None = _flag(None, "Training", "examples per device and pass", within=_POSITIVE)
-    accumulation_steps: int = _flag(1, "Training", "passes per update", within=_POSITIVE)
-    optimizer: str = _flag("AdamWeightDecay", "Training", "update rule", choices=tuple(OPTIMIZERS))
-    learning_rate: float | None = _flag(None, "Training", "peak rate")
-    crf_learning_rate: float = _flag(1e-2, "Training", "peak rate of the CRF's transitions", ("ner",))
-    warmup_ratio: float = _flag(0.1, "Training", "share of the run in which the rate rises", within=(0, 1))
-    decay_power: float = _flag(1.0, "Training", "power of the rate's fall to 0; 1 is linear")
-    weight_decay: float = _flag(0.01, "Training", "on all but biases and norms")
-    max_grad_norm: float = _flag(1.0, "Training", "limit on the gradient's global norm; 0 for none")
-    dropout: float | None = _flag(None, "Training", "dropout rate (default: the model's)", within=(0, 0.9))
-    keep_best: bool = _flag(False, "Training", "keep the epoch that scores best, not the last")
-    early_stopping_patience: int = _flag(0, "Training", "epochs without a better score that end the run")
-    seed: int = _flag(42, "Training", "decides order, masking, dropout and new weights", within=(0, 2**63))
+    output_dir: str = _output("", "where everything goes (a run's default: output/<task>-<hash>)", *RUNS, *_TEXT)
+    save_checkpoint_steps: int = _output(10000, "updates between checkpoints", within=_COUNT)
+    save_checkpoint_minutes: float = _output(10.0, "most time between checkpoints")
+    dataset_format: str = _output("shards", "what to write", "prepare", choices=("shards", "mindrecord"))
+    top_k: int = _output(5, "candidates for each [MASK]", "fill-mask", within=_COUNT)
+    pooling: str = _output("mean", "which vectors", "embed", choices=("mean", "cls", "pooled", "tokens"))
+    output: str = _output("", "the file to write", "embed", "export")
+    file_format: str = _output("mindir", "what to write", "export", choices=("mindir", "onnx", "ckpt"))
 
-    output_dir: str = _flag("", "Output", "default: output/<task>-<hash of settings and data>")
-    save_checkpoint_steps: int = _flag(10000, "Output", "updates between checkpoints", within=_POSITIVE)
-    save_checkpoint_minutes: float = _flag(10.0, "Output", "most time between checkpoints")
-
-    device_target: str = _flag(
-        "auto", "Device", "auto takes what is there", choices=("auto", "CPU", "GPU", "Ascend")
+    device_target: str = _device(
+        "auto", "auto takes what is there", *RUNS, *_USE, choices=("auto", "CPU", "GPU", "Ascend")
     )
-    device_id: int = _flag(0, "Device", "which accelerator")
-    device_num: int = _flag(1, "Device", "devices, on all hosts together", within=_POSITIVE)
-    rank_table_file: str = _flag("", "Device", "the hosts and their devices")
-    host: str = _flag("", "Device", "this host's server_id in the rank table (default: found by address)")
-    port: int | None = _flag(None, "Device", "on the first host, where the ranks meet", within=(1, 65535))
-    dry_run: bool = _flag(False, "Device", "print how the ranks would start, and stop")
-    recompute: bool = _flag(False, "Device", "run each layer twice, to save memory")
-    precision: str = _flag("auto", "Device", "of matrix products", choices=("auto", "fp32", "bf16", "fp16"))
-    kernels: str = _flag("auto", "Device", "cpu is the fast set", choices=("auto", "cpu", "mindspore"))
+    device_id: int = _device(0, "which accelerator", *RUNS, *_USE)
+    device_num: int = _device(1, "devices, on all hosts together", within=_COUNT)
+    rank_table_file: str = _device("", "the hosts and their devices")
+    host: str = _device("", "this host's server_id in the rank table (default: found by address)")
+    port: int | None = _device(None, "on the first host, where the ranks meet", within=(1, 65535))
+    dry_run: bool = _device(False, "print how the ranks would start, and stop")
+    precision: str = _device("auto", "of matrix products", *RUNS, *_USE, choices=("auto", "fp32", "bf16", "fp16"))
+    loss_scale: float = _device(LOSS_SCALE, "the first one, in fp16", within=_COUNT)
+    kernels: str = _device("auto", "cpu is the fast set", *RUNS, *_USE, choices=("auto", "cpu", "mindspore"))
+    recompute: bool = _device(False, "run each layer twice, to save memory")
 
     def __post_init__(self) -> None:
         for flag in fields(self)[1:]:
-            value, choices, (low, high) = (
-                getattr(self, flag.name),
-                *map(flag.metadata.get, ("choices", "within")),
-            )
+            value, choices, (low, high) = getattr(self, flag.name), flag.metadata["choices"], flag.metadata["within"]
             if choices and value not in choices:
                 raise UserError(f"--{flag.name} must be one of {', '.join(choices)}, not {value!r}.")
             if isinstance(value, int | float) and not low <= value <= high:
@@ -215,19 +217,27 @@ class Settings:
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise UserError(
-                f"--encoding {self.encoding} is unknown. Try utf-8, gbk, utf-16 or cp1252."
-            ) from None
+            raise UserError(f"--encoding {self.encoding} is unknown. Try utf-8, gbk, utf-16 or cp1252.") from None
         if self.eval_share and (self.eval_file or not self.train_file):
             raise UserError("--eval_share splits --train_file. Give that, and no --eval_file.")
         if self.keeps_best and self.train_file and not (self.eval_file or self.eval_share):
             raise UserError("Finding the best epoch needs scores. Give --eval_file or --eval_share.")
 
     def in_use(self) -> dict[str, Any]:
-        """The settings that this task reads and that are set. A flag added later must default to None, or
+        """The settings that this command reads and that are set. A flag added later must default to None, or
         unfinished runs would no longer match their folders."""
-        used = [flag.name for flag in fields(self) if self.task in flag.metadata.get("tasks", [self.task])]
+        used = ["task", *flags_of(self.task)]
         return {name: value for name in used if (value := getattr(self, name)) not in (None, "")}
+
+    @property
+    def network_overrides(self) -> dict[str, Any]:
+        try:
+            overrides = dict(json.loads(self.network or "{}"))
+        except (ValueError, TypeError, RecursionError):
+            raise UserError('--network must be a JSON object, such as {"num_attention_heads": 4}.') from None
+        if unknown := overrides.keys() - {key.name for key in fields(BertConfig)}:
+            raise UserError(f"--network: {min(unknown)} is not a key of BertConfig.")
+        return overrides
 
     @property
     def total_batch_size(self) -> int:
@@ -238,3 +248,34 @@ class Settings:
     @property
     def keeps_best(self) -> bool:
         return self.keep_best or self.early_stopping_patience > 0
+
+
+def flags_of(task: str) -> dict[str, Field]:
+    return {flag.name: flag for flag in fields(Settings)[1:] if task in flag.metadata["tasks"]}
+
+
+def flag_type(flag: Field) -> Any:
+    return (get_args(flag.type) or [flag.type])[0]  # int | None gives int
+
+
+def make_settings(task: str, values: dict[str, Any]) -> Settings:
+    """From flags' names and their values as typed. None or an empty value leaves a setting at its default."""
+    if not (flags := flags_of(task)):
+        raise UserError(f"{task!r} is not a task. See --help.")
+    for name in values.keys() - flags.keys():
+        close = " or --".join(difflib.get_close_matches(name, flags))
+        hint = f"Did you mean --{close}?" if close else "See --help."
+        raise UserError(f"--{name} is not a setting of `{task}`. {hint}")
+    texts = {name: str(value) for name, value in values.items() if value is not None and value != ""}
+    return Settings(task, **{name: _convert(flags[name], text) for name, text in texts.items()})
+
+
+def _convert(flag: Field, text: str) -> Any:
+    kind = flag_type(flag)
+    try:
+        if kind is bool:
+            return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
+        return kind({choice.lower(): choice for choice in flag.metadata["choices"]}.get(text.lower(), text))
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"--{flag.name} must be {wanted}, not {text!r}.") from None

@@ -31,9 +31,7 @@ def decode(
     """
     from .kernels.cpu.crf import best_path
 
-    learned = (
-        (0.0, 0.0, 0.0) if crf is None else [w.asnumpy() for w in (crf.transitions, crf.first, crf.last)]
-    )
+    learned = (0.0, 0.0, 0.0) if crf is None else [w.asnumpy() for w in (crf.transitions, crf.first, crf.last)]
     # Far below any float32 score, and yet finite, so that sums need no special case.
     scores = [np.where(allowed, np.float64(score), -1e100) for allowed, score in zip(legal, learned)]
     return best_path(emissions.astype(np.float64), *scores)

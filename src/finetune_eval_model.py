@@ -8,6 +8,7 @@ from .config import BertConfig
 from .crf import CRF
 from .kernels import Kernels
 from .kernels.plain import HIDDEN_SCORE
+from .lstm import TwoWayLSTM, padded_order
 
 
 class _Head(nn.Cell):
@@ -58,6 +59,7 @@ class BertNERModel(nn.Cell):
         is_training: bool = False,
         num_labels: int = 11,
         use_crf: bool = False,
+        with_lstm: bool = False,
         *,
         kernels: Kernels = PLAIN,
     ) -> None:
@@ -65,13 +67,22 @@ class BertNERModel(nn.Cell):
         self.kernels = kernels
         self.bert = BertModel(config, kernels=kernels, pooler=False)
         self.classifier = _Head(config, num_labels, kernels)
+        self.lstm = TwoWayLSTM(config, kernels) if with_lstm else None
         self.crf = CRF(num_labels, kernels) if use_crf else None
         self.set_train(is_training)
 
     def construct(
         self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing | None = None
     ) -> Tensor:
-        sequence, _, _ = self.bert(input_ids, token_type_id, input_mask, packing)
+        if self.lstm is None:
+            sequence = self.bert(input_ids, token_type_id, input_mask, packing)[0]
+        elif packing is None:
+            tokens = self.bert(input_ids, token_type_id, input_mask)[0]
+            order, spots = padded_order(input_mask)
+            sequence = self.lstm(tokens.reshape(-1, tokens.shape[2]), order, spots).reshape(tokens.shape)
+        else:  # the LSTM reads every token, and the packing ends with its `order` and `spots`
+            everything = (packing[0], packing[1], packing[2], ops.arange(input_ids.shape[0], dtype=ms.int32))
+            sequence = self.lstm(self.bert(input_ids, token_type_id, input_mask, everything)[0], packing[4], packing[5])
         logits = self.classifier(sequence, packing, False)
         if self.crf is None:
             return self.kernels.log_softmax(logits.reshape(-1, logits.shape[-1]))
@@ -97,3 +108,17 @@ class BertSquadModel(nn.Cell):
             padding = 1.0 - ops.expand_dims(input_mask.astype(ms.float32), 2)
             return ops.log_softmax(logits + padding * HIDDEN_SCORE, 1)
         return logits
+
+
+class BertVectors(nn.Cell):
+    """The encoder's own output: a vector a token or, if `pooled`, the pooler's."""
+
+    def __init__(self, config: BertConfig, pooled: bool = False, kernels: Kernels = PLAIN) -> None:
+        super().__init__()
+        self.pooled = pooled
+        self.bert = BertModel(config, kernels=kernels, pooler=pooled)
+
+    def construct(
+        self, input_ids: Tensor, input_mask: Tensor, token_type_id: Tensor, packing: Packing | None = None
+    ) -> Tensor:
+        return self.bert(input_ids, token_type_id, input_mask, packing)[1 if self.pooled else 0]

@@ -1,9 +1,6 @@
-import os
 from pathlib import Path
 
 import pytest
-
-os.environ.setdefault("GLOG_v", "3")
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

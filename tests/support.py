@@ -64,6 +64,13 @@ def begin(task, output_dir, **flags):
     return Run(begun, RunFolder(str(output_dir), {}))
 
 
+def first_gradients(trainer):
+    """The first update's loss, and its gradients by weight."""
+    batches = trainer.updates.get(0)[0]
+    loss, gradients, _ = trainer.engine.gradients([trainer.loss_inputs(batch) for batch in batches])
+    return loss, {name: gradient.asnumpy() for name, gradient in zip(trainer.engine.weights, gradients)}
+
+
 def json_lines(path):
     return [json.loads(line) for line in path.read_text("utf-8").split("\n") if line]
 

@@ -95,6 +95,15 @@ class Source:
         self.skipped.append(f"{place}: {cause}")
         log.warning("Skipped %s", self.skipped[-1])
 
+    def without_skipping(self) -> "Source":
+        """For files to predict on, where outputs are matched to rows by position."""
+        return _EveryRow(self.pattern, self.encoding)
+
+
+class _EveryRow(Source):
+    def reject(self, place: str, cause: str) -> None:
+        raise UserError(f"{place}: {cause}. Correct it: rows to predict on are never skipped.")
+
 
 def _parse_json(text: str, place: str) -> Any:
     too_deep = UserError(f"{place}: JSON is nested over {MAX_JSON_DEPTH} levels deep. Flatten it.")
@@ -102,6 +111,10 @@ def _parse_json(text: str, place: str) -> Any:
         value = json.loads(text)
     except RecursionError:
         raise too_deep from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        raise UserError(f"{place}: a JSON number has thousands of digits. Write it as a string.") from None
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
         nested = [item for item in level if isinstance(item, dict | list)]

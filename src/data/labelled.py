@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..errors import UserError
 from .files import Source
-from .tables import HALF_CHARACTER, Nested, Table, name_key, read_table, to_number, without_skipping
+from .tables import HALF_CHARACTER, Nested, Table, name_key, read_table, to_number
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +26,7 @@ PAIR_NAMES = [
 TEXT_NAMES = {"text", "sentence", "texta", "文本", "句子"}
 OTHER_TEXT_NAMES = {"review", "content", "comment", "message", "tweet", "body", "内容", "评论"}
 LABEL_NAMES = {"label", "labels", "goldlabel", "isduplicate", "标签"}
-OTHER_LABEL_NAMES = {
-    "class",
-    "category",
-    "target",
-    "sentiment",
-    "intent",
-    "score",
-    "rating",
-    "quality",
-    "类别",
-}
+OTHER_LABEL_NAMES = {"class", "category", "target", "sentiment", "intent", "score", "rating", "quality", "类别"}
 ID_NAMES = {"id", "idx", "index", "unnamed:0", "编号", "序号"}
 KNOWN_NAMES = ID_NAMES.union(TEXT_NAMES, OTHER_TEXT_NAMES, LABEL_NAMES, OTHER_LABEL_NAMES, *PAIR_NAMES)
 
@@ -80,7 +70,7 @@ def read_labelled(
     if len(text_columns) > 2:
         raise UserError(f"--text_columns {','.join(text_columns)}: name one column, or two for a pair.")
     if not need_labels:
-        source = without_skipping(source)
+        source = source.without_skipping()
     asked = Columns(tuple(text_columns), label_column or None)
     rows: list[LabelledText] = []
     first: Columns | None = None
@@ -138,9 +128,7 @@ def _without_undecided(rows: list[LabelledText]) -> list[LabelledText]:
     if "-" not in labels or not labels <= {"-", "entailment", "neutral", "contradiction"}:
         return rows
     undecided = [row.place for row in rows if row.label == "-"]
-    log.warning(
-        'Left out %d rows labelled "-" (no agreed label), the first at %s', len(undecided), undecided[0]
-    )
+    log.warning('Left out %d rows labelled "-" (no agreed label), the first at %s', len(undecided), undecided[0])
     return [row for row in rows if row.label != "-"]
 
 
@@ -251,9 +239,7 @@ def _by_content(
         prose = [name for name in prose if not free[name].few] or prose or words
         named = [name for name in prose if name_key(name) in OTHER_TEXT_NAMES]
         # Under a header, the second of two columns of prose is as likely a title or a remark.
-        if len(prose) == 2 and (
-            pair or (all(map(str.isdecimal, prose)) and all(free[n].prose for n in prose))
-        ):
+        if len(prose) == 2 and (pair or (all(map(str.isdecimal, prose)) and all(free[n].prose for n in prose))):
             texts = tuple(prose)
         elif len(named or prose) == 1:
             texts = tuple(named or prose)

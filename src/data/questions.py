@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import UserError
 from .files import Source
-from .tables import HALF_CHARACTER, json_records, without_skipping
+from .tables import HALF_CHARACTER, json_records
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _Malformed(Exception):
 def read_questions(source: Source, *, need_answers: bool = True) -> list[Question]:
     """Every question, in file order. Without `need_answers`, answers are not read and no row is left out."""
     if not need_answers:
-        source = without_skipping(source)
+        source = source.without_skipping()
     questions: list[Question] = []
     notes: dict[str, list[str]] = defaultdict(list)  # what was odd about an answer: its places
     for path in source.paths():
@@ -56,23 +56,13 @@ def read_questions(source: Source, *, need_answers: bool = True) -> list[Questio
     if not questions:
         raise UserError(f"{source.pattern}: there are no questions. Check the file.")
     impossible = sum(question.impossible for question in questions)
-    log.info(
-        "%s: %d questions, %d of them marked as having no answer", source.pattern, len(questions), impossible
-    )
+    log.info("%s: %d questions, %d of them marked as having no answer", source.pattern, len(questions), impossible)
     for note, places in notes.items():
-        log.log(
-            logging.INFO if note == _PLACED else logging.WARNING,
-            "%d %s; first: %s",
-            len(places),
-            note,
-            places[0],
-        )
+        log.log(logging.INFO if note == _PLACED else logging.WARNING, "%d %s; first: %s", len(places), note, places[0])
     return questions
 
 
-def _entries(
-    source: Source, place: str, node: Any, context: Any
-) -> Iterator[tuple[str, dict[str, Any], Any]]:
+def _entries(source: Source, place: str, node: Any, context: Any) -> Iterator[tuple[str, dict[str, Any], Any]]:
     """Yields (place, question entry, the context that it has or inherits), however deep the layout is."""
     if not isinstance(node, dict):
         source.reject(place, "this must be a JSON object")
@@ -93,9 +83,7 @@ def _question(place: str, entry: dict[str, Any], context: Any, number: int) -> Q
     text = entry.get("question", entry.get("query_text"))
     if not isinstance(text, str):
         keys = ", ".join(list(entry)[:20]) or "none"
-        raise _Malformed(
-            f'expected a "question" string or a list of "paragraphs" or "qas" (keys here: {keys})'
-        )
+        raise _Malformed(f'expected a "question" string or a list of "paragraphs" or "qas" (keys here: {keys})')
     if not isinstance(context, str):
         raise _Malformed('the question has no "context" string')
     if HALF_CHARACTER.search(text + context):
@@ -144,9 +132,7 @@ def _texts_and_offsets(written: Any) -> list[tuple[str, int | None]]:
         written = [{"text": text, "answer_start": offset} for text, offset in zip(texts, offsets)]
     pairs = []
     for item in written if isinstance(written, list) else [written]:
-        text, offset = (
-            (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, None)
-        )
+        text, offset = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, None)
         # CMRC has answers that are JSON numbers; its scorer compares them as str() writes them.
         if type(text) not in (str, int, float):
             raise _Malformed('each answer must be a string, or an object with a "text" string')
@@ -162,6 +148,4 @@ def _nearest(context: str, text: str, offset: int) -> int | None:
     if context.startswith(text, offset):
         return offset
     matches = context.rfind(text, 0, offset + len(text)), context.find(text, offset)
-    return min(
-        (start for start in matches if start >= 0), key=lambda start: abs(start - offset), default=None
-    )
+    return min((start for start in matches if start >= 0), key=lambda start: abs(start - offset), default=None)

@@ -49,16 +49,6 @@ class _Split(NamedTuple):
     cells: list[str]  # stripped; none for a blank line
 
 
-class _EveryRow(Source):
-    def reject(self, place: str, cause: str) -> None:
-        raise UserError(f"{place}: {cause}. Correct it: no row of a file to predict on can be skipped.")
-
-
-def without_skipping(source: Source) -> Source:
-    """The same files for prediction, where a skipped row would shift every later line of the output."""
-    return _EveryRow(source.pattern, source.encoding)
-
-
 def name_key(name: str) -> str:
     """Column names match whatever their case and spacing: "Sentence 1" is "sentence1"."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
@@ -71,12 +61,7 @@ def to_number(cell: str) -> float | None:
 
 
 def read_table(
-    source: Source,
-    path: Path,
-    names: Set[str] = frozenset(),
-    *,
-    guess_header: bool = True,
-    may_be_plain: bool = False,
+    source: Source, path: Path, names: Set[str] = frozenset(), *, guess_header: bool = True, may_be_plain: bool = False
 ) -> Table:
     """Reads one file. Ragged rows go to `source.reject`; rows of empty cells are kept.
 
@@ -149,8 +134,7 @@ def _json_table(source: Source, path: Path) -> Table:
         return Nested(written) if isinstance(value, list | dict) else written
 
     rows = [
-        Row(place, {key: cell(value) for key, value in record.items()})
-        for place, record in json_records(source, path)
+        Row(place, {key: cell(value) for key, value in record.items()}) for place, record in json_records(source, path)
     ]
     return Table(path, tuple({key: None for row in rows for key in row.cells}), rows)
 
@@ -293,9 +277,7 @@ def _named_header(rows: list[_Split], names: Set[str]) -> int | None:
         return known.index(max(known))
     for at in _openers(rows):
         # One familiar word may be a class, such as "question"; then it comes again.
-        if known[at] and not any(
-            cell in below for cell, below in zip(rows[at].cells, _values_below(rows, at))
-        ):
+        if known[at] and not any(cell in below for cell, below in zip(rows[at].cells, _values_below(rows, at))):
             return at
     return None
 
@@ -337,9 +319,7 @@ def _fit(source: Source, path: Path, header: list[str], rows: list[_Split]) -> T
         if cells == header and any(header):
             log.warning("%s repeats the header, so it is not data", place)
         # Separators that only trail a row, or the header, add no column.
-        elif (
-            len(cells) == len(header) or not any(cells) or (len(cells) >= needed and not any(cells[needed:]))
-        ):
+        elif len(cells) == len(header) or not any(cells) or (len(cells) >= needed and not any(cells[needed:])):
             fitted.append(Row(place, dict(zip(columns, cells))))
         else:
             hint = " (quote a text that holds the separator)" if len(cells) > len(header) else ""

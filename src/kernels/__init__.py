@@ -20,9 +20,7 @@ def select_kernels(kernels: str = "auto", precision: str = "auto", device: str =
     if kernels == "cpu" and precision == "fp16":
         raise UserError("The fast CPU kernels have no fp16. Use --precision bf16 or fp32.")
     if kernels == "cpu" and not onednn.AVAILABLE:
-        raise UserError(
-            "This MindSpore build ships no oneDNN, which --kernels cpu needs. Leave the flag out."
-        )
+        raise UserError("This MindSpore build ships no oneDNN, which --kernels cpu needs. Leave the flag out.")
     fast = onednn.AVAILABLE and kernels != "mindspore" and precision != "fp16"
     has_bf16 = fast and onednn.has_bf16()
     if precision == "bf16" and not has_bf16:

@@ -34,12 +34,14 @@ class Kernels:
     def hold(self, weights: Sequence[Parameter]) -> None:
         """Promises that from now on only this object's optimizer kernels change these weights."""
 
+    def recompute(self, layer: nn.Cell) -> None:
+        """Makes the backward pass run this layer again, in place of keeping its activations."""
+        layer.recompute()
+
     # The network
 
-    def layer(
-        self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None
-    ) -> Tensor:
-        """Runs a cell that computes with these kernels alone."""
+    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+        """The fast kernels save time on a cell whose `only_kernels` says that it calls nothing else."""
         return layer(x, mask, noise, wanted)
 
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:  # [n, width], [...] -> [..., width]
@@ -74,19 +76,30 @@ class Kernels:
         return ops.LayerNorm(-1, -1, eps)(x, gamma, beta)[0]
 
     def attention(
-        self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, heads: int, dropout: Dropout
-    ) -> Tensor:
+        self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, heads: int, dropout: Dropout,
+        relative: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
         """Self-attention, from the fused query, key and value product to the joined heads.
 
         `mask` is [rows, 1 or length, length], 1 where a query sees a key. The fast kernels also take
         [examples + 1] offsets into a flat run of tokens.
+        `relative` is NEZHA's table: a vector for each distance from the query, added to keys and values.
         """
-        rows, length, width = mask.shape[0], mask.shape[2], x.shape[-1] // heads
+        rows, length, width = mask.shape[0], mask.shape[2], weight.shape[1] // heads
         qkv = self.linear(x, weight, bias).astype(self.dtype).reshape(rows, length, 3 * heads, width)
         query, key, value = ops.split(qkv.transpose(0, 2, 1, 3), heads, 1)  # [rows, heads, length, width]
-        scores = ops.BatchMatMul(transpose_b=True)(query * width**-0.5, key).astype(ms.float32)
-        probs = ops.softmax(scores + ops.expand_dims(1.0 - mask, 1) * HIDDEN_SCORE)
-        context = ops.BatchMatMul()(self.dropout(probs, dropout).astype(self.dtype), value)
+        query = query * width**-0.5
+        scores = ops.BatchMatMul(transpose_b=True)(query, key)
+        if relative is not None:
+            places, reach = ops.arange(length, dtype=ms.int32), relative.shape[0] // 2
+            distances = ops.minimum(ops.maximum(places.reshape(1, -1) - places.reshape(-1, 1), -reach), reach)
+            relative = self.gather(relative, distances + reach).astype(self.dtype)  # [length, length, width]
+            scores = scores + _by_query(query, relative.transpose(0, 2, 1))
+        probs = ops.softmax(scores.astype(ms.float32) + ops.expand_dims(1.0 - mask, 1) * HIDDEN_SCORE)
+        probs = self.dropout(probs, dropout).astype(self.dtype)
+        context = ops.BatchMatMul()(probs, value)
+        if relative is not None:
+            context = context + _by_query(probs, relative)
         return context.transpose(0, 2, 1, 3).reshape(x.shape).astype(ms.float32)
 
     def log_softmax(self, logits: Tensor) -> Tensor:  # [rows, classes]
@@ -97,9 +110,7 @@ class Kernels:
         chosen = ops.gather_elements(log_probs, 1, ops.maximum(labels, 0).reshape(-1, 1))
         return -chosen.reshape(-1) * (labels >= 0).astype(ms.float32)
 
-    def crf_loss(
-        self, emissions: Tensor, transitions: Tensor, first: Tensor, last: Tensor, tags: Tensor
-    ) -> Tensor:
+    def crf_loss(self, emissions: Tensor, transitions: Tensor, first: Tensor, last: Tensor, tags: Tensor) -> Tensor:
         """Minus the log-probability of each tag sequence.
 
         emissions [examples, words, tags]; transitions [from, to]; first and last [tags];
@@ -129,21 +140,36 @@ class Kernels:
         return ops.square(gradient).sum()
 
     def adam(
-        self,
-        weight: Parameter,
-        gradient: Tensor,
-        moments: tuple[Parameter, ...],
-        pace: Tensor,
-        constants: tuple[float, ...],
-    ) -> None:
+        self, weight: Parameter, gradient: Tensor, moments: tuple[Parameter, ...], pace: Tensor,
+        constants: tuple[float, ...], trust: bool,
+    ) -> None:  # fmt: skip
+        """With `trust` it is Lamb: the step is scaled to the size of the weight."""
         rate, decay, beta1, beta2, eps = constants
         gradient = gradient * pace[1]
         mean = beta1 * moments[0] + (1.0 - beta1) * gradient
         square = beta2 * moments[1] + (1.0 - beta2) * gradient * gradient
         direction = mean * pace[2] / (ops.sqrt(square * pace[3]) + eps) + decay * weight
+        if trust:
+            size, step = self.squared_norm(weight), self.squared_norm(direction)
+            direction = direction * ops.select(ops.minimum(size, step) > 0, ops.sqrt(size / step), ops.ones_like(size))
         ops.assign(moments[0], mean)
         ops.assign(moments[1], square)
         ops.assign(weight, weight - rate * pace[0] * direction)
+
+    def momentum(
+        self, weight: Parameter, gradient: Tensor, velocity: Parameter, pace: Tensor, constants: tuple[float, ...]
+    ) -> None:
+        rate, decay, momentum = constants
+        moved = momentum * velocity + gradient * pace[1]
+        ops.assign(velocity, moved)
+        ops.assign(weight, weight - rate * pace[0] * (moved + decay * weight))
+
+
+def _by_query(x: Tensor, matrices: Tensor) -> Tensor:
+    """[rows, heads, length, a] times a matrix for each query, [length, a, b] -> [rows, heads, length, b]."""
+    rows, heads, length, size = x.shape
+    product = ops.BatchMatMul()(x.transpose(2, 0, 1, 3).reshape(length, rows * heads, size), matrices)
+    return product.reshape(length, rows, heads, -1).transpose(1, 2, 0, 3)
 
 
 def _log_sum_exp(scores: Tensor) -> Tensor:  # over axis 1

@@ -1,6 +1,6 @@
 """One text or a pair, to a class, several labels or a number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from ..data.example import NO_LABEL, Example
 from ..data.files import Source
 from ..data.labelled import Columns, LabelledText, read_labelled
 from ..data.labels import LabelSet
+from ..data.recorded import Record, Tokenised
+from ..data.texts import holds_only_texts
 from ..errors import UserError
 from ..finetune_eval_model import BertCLSModel
 from ..kernels import Kernels
@@ -28,6 +30,7 @@ _PROBLEM_TYPES = {  # as config.json spells them
 
 class Classification(Task):
     architecture = "BertForSequenceClassification"
+    record_labels = ("label_ids",)
     picked_share = 0.0
     output_rows = ("examples",)
 
@@ -54,15 +57,17 @@ class Classification(Task):
     def text(item: LabelledText) -> str:
         return " ".join(item.texts)
 
-    def prepare(
-        self, data: dict[str, list[LabelledText]], sources: dict[str, Source], state: dict[str, Any]
-    ) -> None:
+    def prepare(self, data: dict[str, list[LabelledText]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         self.columns, names = state.get("columns"), self.saved_labels()
+        self.texts_per_item = len(self.columns[0]) if self.columns else 1
         kinds = {theirs: ours for ours, theirs in _PROBLEM_TYPES.items()}
         kind = kinds.get(self.saved.get("problem_type", ""), "regression" if len(names) == 1 else "classes")
         self.labels = LabelSet(kind, () if kind == "regression" else tuple(names), state.get("positive"))
         if "train" in data:
             labels = LabelSet.of(data["train"], self.settings.problem_type)
+            numbered = tuple(map(str, range(self.settings.num_class or 0)))
+            if labels.kind == "classes" and set(labels.names) < set(numbered):  # some class has no row
+                labels = LabelSet("classes", numbered)
             if not self.saved or labels.kind != kind or set(labels.names) != set(self.labels.names):
                 self.labels, self.retrained = labels, ("classifier.",)
             self.notes.append(f"Labels: {self.labels}")
@@ -96,6 +101,23 @@ class Classification(Task):
         model = BertCLSModel(config, False, outputs, exclusive=kind == "classes", kernels=kernels)
         return BertCLS(model, kernels, kind)
 
+    def from_records(self, records: list[Record], stage: str) -> list[LabelledText]:
+        """A class goes by its number, which for a trained model is its place among the model's labels."""
+        names = dict(enumerate(self.saved_labels())) if len(self.saved_labels()) > 1 else {}
+        numbers = [record.labels[0][0].item() for record in records]
+        return [
+            LabelledText(record.texts(self.tokenizer), names.get(number, str(number)), record.place)
+            for record, number in zip(records, numbers)
+        ]
+
+    def item(self, *texts: str) -> LabelledText:
+        return LabelledText(tuple(text.strip() for text in texts), None, "")
+
+    def stream(self, source: Source) -> Iterable[LabelledText]:
+        if self.texts_per_item == 1 and not self.settings.text_columns and holds_only_texts(source):
+            return super().stream(source)
+        return self.read(source, "predict", self.settings, {"columns": self.columns})
+
     def encode(self, items: Sequence[LabelledText], training: bool) -> list[Encoded]:
         encoded = []
         for item, texts in zip(items, self._ids(items)):
@@ -108,7 +130,10 @@ class Classification(Task):
 
     def _ids(self, items: Sequence[LabelledText]) -> list[list[list[int]]]:
         ids = iter(self.tokenizer.ids([text for item in items for text in item.texts]))
-        return [[next(ids) for _ in item.texts] for item in items]
+        return [
+            [text.words.ids if isinstance(text, Tokenised) else own for text, own in zip(item.texts, ids)]
+            for item in items
+        ]
 
     def _room(self, texts: list[list[int]]) -> int:
         return self.seq_length - 1 - len(texts)

@@ -17,12 +17,15 @@ from ..config import BertConfig, Settings
 from ..data.entities import Span, TaggedText, flat_spans, read_tagged
 from ..data.example import NOTHING, Example
 from ..data.files import Source
+from ..data.recorded import Record, Tokenised, read_tag_names
 from ..data.tags import entity_ranges, is_entity_tag, legal_sequences
 from ..data.texts import read_texts
 from ..data.tokenizer import Words
+from ..dataset import Batch
 from ..errors import UserError
 from ..finetune_eval_model import BertNERModel
 from ..kernels import Kernels
+from ..lstm import packed_order
 from ..training.evaluation import Evaluation
 from .scoring import score_entities, score_words
 from .task import Encoded, Outputs, Prediction, Task, label_tables
@@ -30,6 +33,7 @@ from .task import Encoded, Outputs, Prediction, Task, label_tables
 
 class Tagging(Task):
     architecture = "BertForTokenClassification"
+    record_labels = ("label_ids",)
 
     @staticmethod
     def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[TaggedText]:
@@ -37,9 +41,7 @@ class Tagging(Task):
             return [TaggedText(text, (), source.pattern) for text in read_texts(source)]
         examples, by_word = read_tagged(source)
         if stage == "eval" and state.get("by_word", by_word) != by_word:
-            raise UserError(
-                f"{source.pattern}: only one of this file and the training data has B- and I- tags."
-            )
+            raise UserError(f"{source.pattern}: only one of this file and the training data has B- and I- tags.")
         state["by_word"] = by_word
         return examples
 
@@ -47,18 +49,23 @@ class Tagging(Task):
     def text(item: TaggedText) -> str:
         return item.text
 
-    def prepare(
-        self, data: dict[str, list[TaggedText]], sources: dict[str, Source], state: dict[str, Any]
-    ) -> None:
+    def prepare(self, data: dict[str, list[TaggedText]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         self.by_word, self.labels = state.get("by_word", False), self.saved_labels()
+        if self.labels[:1] == ["LABEL_0"] and self.settings.label_file_path:  # a checkpoint of the zoo's
+            names = read_tag_names(self.settings.label_file_path)
+            if len(names) != len(self.labels) and "train" not in data:
+                raise UserError(f"--label_file_path gives {len(names)} tags, but the model has {len(self.labels)}.")
+            self.labels = names if len(names) == len(self.labels) else self.labels
         saved_crf = bool(self.saved) and state.get("use_crf", False)
         self.use_crf = saved_crf if self.settings.use_crf is None else self.settings.use_crf
+        saved_lstm = bool(self.saved) and state.get("with_lstm", False)
+        self.with_lstm = saved_lstm if self.settings.with_lstm is None else self.settings.with_lstm
+        if self.with_lstm != saved_lstm:
+            self.retrained = ("classifier.",)
         if "train" in data:
             types = sorted({span.label for item in data["train"] for span in item.spans})
             if not types:
-                raise UserError(
-                    f"{sources['train'].pattern}: no word is tagged, so there is nothing to learn."
-                )
+                raise UserError(f"{sources['train'].pattern}: no word is tagged, so there is nothing to learn.")
             labels = ["O"] + [f"{prefix}-{name}" for name in types for prefix in "BI"]
             if set(labels) != set(self.labels):
                 self.labels, self.retrained = labels, ("classifier.", "crf.")
@@ -77,17 +84,48 @@ class Tagging(Task):
         return not unknown
 
     def head(self) -> dict[str, Any]:
-        return label_tables(self.labels) | {"mindbert": {"use_crf": self.use_crf, "by_word": self.by_word}}
+        return label_tables(self.labels) | {
+            "mindbert": {"use_crf": self.use_crf, "with_lstm": self.with_lstm, "by_word": self.by_word}
+        }
 
     def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
-        self.model = BertNERModel(config, False, len(self.tags), self.use_crf, kernels=kernels)
+        self.model = BertNERModel(config, False, len(self.tags), self.use_crf, self.with_lstm, kernels=kernels)
         return BertNER(self.model, kernels)
+
+    def from_records(self, records: list[Record], stage: str) -> list[TaggedText]:
+        names, items = read_tag_names(self.settings.label_file_path), []
+        for record in records:
+            text = Tokenised.of(record.ids[1:-1], self.tokenizer)
+            numbers, bounds = record.labels[0][1 : len(record.ids) - 1].tolist(), text.words.spans
+            if len(numbers) != len(bounds) or not all(0 <= number < len(names) for number in numbers):
+                raise UserError(f"{record.place}: each token needs one of the {len(names)} tags of --label_file_path.")
+            ranges = entity_ranges(names[number] for number in numbers)
+            spans = tuple(Span(bounds[first][0], bounds[last][1], label) for first, last, label in ranges)
+            items.append(TaggedText(text, spans, record.place))
+        return items
+
+    def item(self, *texts: str) -> TaggedText:
+        return TaggedText(texts[0], (), "")
+
+    def model_inputs(self, batch: Batch) -> tuple:
+        if not self.with_lstm:
+            return batch.inputs
+        _, _, firsts, picks = batch.packing
+        if batch.mask.ndim == 1:
+            lengths = np.diff(batch.mask)
+            steps = lengths.max()
+        else:
+            steps = batch.mask.shape[2]
+            lengths = batch.mask.reshape(-1, steps)[firsts].sum(1)
+        owners = np.nonzero(batch.pick_grid >= 0)[0]
+        owners = np.pad(owners, (0, len(picks) - len(owners)))
+        return *batch.inputs[:3], (*batch.packing, *packed_order(firsts, lengths, steps, picks, owners))
 
     def encode(self, items: Sequence[TaggedText], training: bool) -> list[Encoded]:
         encoded, inexact = [], []
         tag_ids = {tag: index for index, tag in enumerate(self.tags)}
         for item, words in zip(items, self.tokenizer.words([item.text for item in items])):
-            tags = NOTHING
+            tags, words = NOTHING, item.text.words if isinstance(item.text, Tokenised) else words
             if training:
                 names, misfits = _word_tags(words, item)
                 tags = np.array([tag_ids[name] for name in names], np.int32)

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ from mindspore import nn
 
 from ..bert_for_finetune import BertSquad
 from ..config import BertConfig, Settings
-from ..data.example import Example
+from ..data.example import Example, Examples, FixedExamples
 from ..data.files import Source
 from ..data.questions import Question, read_questions
+from ..data.recorded import Record
 from ..data.tokenizer import past_accents
+from ..errors import UserError
 from ..finetune_eval_model import BertSquadModel
 from ..kernels import Kernels
 from ..training.evaluation import Evaluation
@@ -32,6 +34,8 @@ class Answering(Task):
     """A window's picks are [CLS], which stands for "not here", and its tokens of the context."""
 
     architecture = "BertForQuestionAnswering"
+    record_labels = ("start_positions", "end_positions")
+    texts_per_item = 2
 
     @staticmethod
     def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[Question]:
@@ -41,12 +45,11 @@ class Answering(Task):
     def text(item: Question) -> str:
         return f"{item.question} {item.context}"
 
-    def prepare(
-        self, data: dict[str, list[Question]], sources: dict[str, Source], state: dict[str, Any]
-    ) -> None:
+    def prepare(self, data: dict[str, list[Question]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         own = state if self.saved else {}
         self.longest_answer = own.get("max_answer_length", _ANSWER_TOKENS)
         self.threshold: float | None = own.get("null_threshold")  # None: always answer
+        data = {stage: [item for item in items if isinstance(item, Question)] for stage, items in data.items()}
         if "train" in data:
             answers = [answer.text for item in data["train"] for answer in item.answers[:1]]
             lengths = [len(ids) for ids in self.tokenizer.ids(answers)]
@@ -71,6 +74,28 @@ class Answering(Task):
 
     def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
         return BertSquad(BertSquadModel(config, kernels=kernels), kernels)
+
+    def from_records(self, records: list[Record], stage: str) -> list[Example]:
+        """A record is a window without its text, so it can be trained on but not scored."""
+        if stage != "train" or self.settings.eval_share:
+            raise UserError("Records hold no answer texts to score or return. Give the questions' JSON file for that.")
+        examples = []
+        for place, ids, types, positions in records:
+            picks = np.concatenate([[0], np.flatnonzero(types)[:-1]]).astype(np.int32)
+            answer = np.concatenate(positions)
+            if len(ids) > self.seq_length or not np.isin(answer, picks).all():
+                raise UserError(f"{place}: it is longer than --seq_length, or its answer lies outside its context.")
+            examples.append(Example(ids, types, picks, label=np.searchsorted(picks, answer).astype(np.int32)))
+        return examples
+
+    def training_set(self, items: Sequence[Any]) -> Examples:
+        return FixedExamples(items) if isinstance(items[0], Example) else super().training_set(items)
+
+    def item(self, *texts: str) -> Question:
+        return Question("", texts[0], texts[1], (), False, "")
+
+    def stream(self, source: Source) -> Iterable[Question]:
+        return read_questions(source, need_answers=False)
 
     def encode(self, items: Sequence[Question], training: bool) -> list[Encoded]:
         distinct = list(dict.fromkeys(item.context for item in items))
@@ -129,9 +154,7 @@ class Answering(Task):
         evaluation = score_answers(items, answers, confidences)
         if self.threshold is not None:
             spans = [prediction.get("best_span", "") for prediction in predictions]
-            threshold, f1 = best_null_threshold(
-                items, spans, [p.get("null_margin", 0.0) for p in predictions]
-            )
+            threshold, f1 = best_null_threshold(items, spans, [p.get("null_margin", 0.0) for p in predictions])
             evaluation.notes.append(
                 f"The scores are for --null_threshold {self.threshold:g}. "
                 f"On this file, {threshold:.4f} would give the best F1, {f1:.2f}."
@@ -147,9 +170,7 @@ def _answer_tokens(item: Question, offsets: list[tuple[int, int]]) -> tuple[int,
     for answer in item.answers:
         if answer.start is not None:
             first = bisect.bisect_right(offsets, answer.start, key=lambda offset: offset[1])
-            last = (
-                bisect.bisect_left(offsets, answer.start + len(answer.text), key=lambda offset: offset[0]) - 1
-            )
+            last = bisect.bisect_left(offsets, answer.start + len(answer.text), key=lambda offset: offset[0]) - 1
             if first <= last:
                 return first, last
     return None

@@ -14,12 +14,15 @@ from ..checkpoint.weights import draw_weights, load_weights, named_weights
 from ..config import BertConfig, Settings
 from ..data.files import Source
 from ..data.language import language_of
+from ..data.recorded import read_rows
+from ..data.records import is_records
 from ..data.samples import sample_path
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
 from ..kernels import Kernels
 from ..training.engine import Engine
 from ..training.run_folder import digest_files
+from .registry import HEADS, TASKS
 from .task import Task
 
 log = logging.getLogger(__name__)
@@ -28,20 +31,16 @@ STAGES = ("train", "eval", "predict")
 _SAMPLED_ITEMS, _SAMPLED_CHARACTERS = 300, 1000  # enough to judge a file's language by
 # These change how a run is carried out, not its result. The batch's total size stands in for its split.
 _NOT_IDENTITY = {
-    "output_dir",
-    "save_checkpoint_steps",
-    "save_checkpoint_minutes",
-    "device_target",
-    "device_id",
+    *("output_dir", "cache_dir", "save_checkpoint_steps", "save_checkpoint_minutes", "recompute", "dry_run"),
+    *("device_target", "device_id", "device_num", "rank_table_file", "host", "port"),
+    *("train_batch_size", "accumulation_steps"),
 }
-_NOT_IDENTITY |= {"train_batch_size", "accumulation_steps", "recompute", "cache_dir"}
-_NOT_IDENTITY |= {"device_num", "rank_table_file", "host", "port", "dry_run"}
 
 
 @dataclass
 class Start:
     settings: Settings
-    task: Task
+    task: Any  # a Task or, from `open_model`, any Head
     data: dict[str, Any]  # each stage's items
     sources: dict[str, Source]
     folder: ModelFolder | None  # None for random weights
@@ -70,23 +69,26 @@ class Start:
             load_weights(network.model, self.folder, new_head_seed=seed, ignore=self.task.retrained)
         else:
             draw_weights(named_weights(network.model), self.config.initializer_range, self.settings.seed)
+        for layer in network.model.bert.encoder.layers if self.settings.recompute else []:
+            kernels.recompute(layer)
         return Engine(network, kernels)
 
 
 def start(kind: type[Task], settings: Settings) -> Start:
     settings = kind.settle(settings)
-    folder = ModelFolder.open(settings.model) if settings.model else None
+    folder = _open(settings.model, settings) if settings.model else None
     tokenizer = _tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
         settings = _with_sample(settings, language_of(tokenizer.vocab) if tokenizer else "en")
         tokenizer = tokenizer and _tokenizer(settings, folder)
 
     patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
-    sources = {
-        stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p
-    }
+    sources = {stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p}
     state = dict(folder.saved.get("mindbert", {})) if folder else {}
-    data = {stage: kind.read(source, stage, settings, state) for stage, source in sources.items()}
+    recorded = [stage for stage, source in sources.items() if kind.record_labels and is_records(source)]
+    if recorded and not folder:
+        raise UserError("Records hold token ids, not text. Name the model that they were made for with --model.")
+    data = {stage: [] if stage in recorded else kind.read(sources[stage], stage, settings, state) for stage in sources}
     texts = {stage: _sample(kind, items) for stage, items in data.items()}
 
     if folder is None:
@@ -103,21 +105,51 @@ def start(kind: type[Task], settings: Settings) -> Start:
             f"{folder and folder.name} is not trained for this task (it is no {kind.architecture}). "
             "Give --train_file, or a fine-tuned model as --model."
         )
+    for stage in recorded:
+        records = read_rows(sources[stage], settings.cache_dir, tokenizer, kind.record_labels)
+        data[stage] = task.from_records(list(records), stage)
     task.prepare(data, sources, state)
     if settings.eval_share:
         data["train"], data["eval"] = _hold_out(data["train"], settings)
     return Start(settings, task, data, sources, folder, network)
 
 
+def open_model(settings: Settings) -> Start:
+    """A trained model, to use as it is. For `predict` and `export`, its config.json says what the task is."""
+    if not settings.model:
+        raise UserError("Name the model with --model: a hub name, a model folder or a checkpoint file.")
+    folder = _open(settings.model, settings)
+    name = settings.task if settings.task in HEADS else _trained_task(folder)
+    tokenizer, kind = _tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
+    settings = replace(settings, task=name)
+    settings = replace(settings, seq_length=_seq_length(settings, folder, folder.config))
+    task = kind(settings, tokenizer, folder.saved)
+    if isinstance(task, Task):
+        task.prepare({}, {}, dict(folder.saved.get("mindbert", {})))
+    return Start(settings, task, {}, {}, folder, _network(settings, folder, tokenizer))
+
+
+def command_for(model: str) -> str:
+    """The command that suits a model's head."""
+    folder = ModelFolder.open(model)
+    if _trained_task(folder) != "pretrain":
+        return "predict"
+    return "embed" if folder.saved.get("architectures") == ["BertModel"] else "fill-mask"
+
+
+def _trained_task(folder: ModelFolder) -> str:
+    architectures = folder.saved.get("architectures") or []
+    return next((name for name, kind in TASKS.items() if kind.architecture in architectures), "pretrain")
+
+
+def _open(name: str, settings: Settings) -> ModelFolder:
+    return ModelFolder.open(name, **({"overrides": settings.network_overrides} if settings.network else {}))
+
+
 def _with_sample(settings: Settings, language: str) -> Settings:
-    log.info(
-        "No file is given, so this runs on the bundled %s sample.",
-        {"en": "English", "zh": "Chinese"}[language],
-    )
+    log.info("No file is given, so this runs on the bundled %s sample.", {"en": "English", "zh": "Chinese"}[language])
     stages = STAGES[:2] if settings.task == "pretrain" else STAGES
-    files: dict[str, Any] = {
-        f"{stage}_file": str(sample_path(settings.task, language, stage)) for stage in stages
-    }
+    files: dict[str, Any] = {f"{stage}_file": str(sample_path(settings.task, language, stage)) for stage in stages}
     return replace(settings, **files, encoding="utf-8")
 
 
@@ -140,19 +172,15 @@ def _tokenizer(settings: Settings, folder: ModelFolder | None) -> Tokenizer:
     return tokenizer
 
 
-def _published(
-    settings: Settings, language: str, own: Tokenizer | None
-) -> tuple[ModelFolder | None, Tokenizer]:
+def _published(settings: Settings, language: str, own: Tokenizer | None) -> tuple[ModelFolder | None, Tokenizer]:
     """The start of a run without --model."""
     size = settings.bert_network
     if settings.task != "pretrain":
         name = config.PUBLISHED_MODELS.get((size, language))
         if name is None:
-            raise UserError(
-                f"No published {size} model is named for language {language!r}. Give one as --model."
-            )
+            raise UserError(f"No published {size} model is named for language {language!r}. Give one as --model.")
         log.info("Starting from the published %s", name)
-        folder = ModelFolder.open(name)
+        folder = _open(name, settings)
         return folder, _tokenizer(settings, folder)
     if not settings.train_file:
         raise UserError("There is nothing to score but random weights. Give --model or --train_file.")
@@ -172,41 +200,43 @@ def _check_vocabulary(tokenizer: Tokenizer, texts: list[str], name: str) -> None
 
 
 def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenizer) -> BertConfig:
-    network = (
-        folder.config
-        if folder
-        else replace(config.NETWORKS[settings.bert_network], vocab_size=tokenizer.size)
-    )
+    if folder:
+        network = folder.config
+    else:
+        sizes = {"vocab_size": tokenizer.size} | settings.network_overrides
+        network = replace(config.NETWORKS[settings.bert_network], **sizes)
     if tokenizer.size > network.vocab_size:
         raise UserError(
             f"The vocabulary has {tokenizer.size:,} tokens, but the model has vectors for {network.vocab_size:,}. "
             "Use the vocabulary that it was trained with."
         )
     if settings.dropout is not None:
-        network = replace(
-            network, hidden_dropout_prob=settings.dropout, attention_probs_dropout_prob=settings.dropout
-        )
+        network = replace(network, hidden_dropout_prob=settings.dropout, attention_probs_dropout_prob=settings.dropout)
     return network
 
 
+def _seq_length(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> int:
+    positions = network.max_position_embeddings
+    if settings.seq_length and settings.seq_length > positions:
+        raise UserError(f"--seq_length {settings.seq_length} is more than the model's {positions} positions. Lower it.")
+    if settings.seq_length or settings.task in HEADS:
+        return settings.seq_length or positions
+    usual = config.TASK_DEFAULTS[settings.task].seq_length
+    if folder and not settings.train_file:  # a trained model is used at the length that it was trained at
+        unstated = positions if settings.task in ("ner", "classifier") else usual
+        usual = folder.saved.get("mindbert", {}).get("seq_length", unstated)
+    return min(usual, positions)
+
+
 def _with_defaults(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> Settings:
-    defaults, positions = config.TASK_DEFAULTS[settings.task], network.max_position_embeddings
-    # A trained model is used at the length that it was trained at.
-    trained_at = (
-        folder.saved.get("mindbert", {}).get("seq_length") if folder and not settings.train_file else None
-    )
-    seq_length = settings.seq_length or min(trained_at or defaults.seq_length, positions)
-    if seq_length > positions:
-        raise UserError(
-            f"--seq_length {seq_length} is more than the model's {positions} positions. Lower it."
-        )
+    defaults = config.TASK_DEFAULTS[settings.task]
     rate = defaults.learning_rate if folder else config.RANDOM_WEIGHTS_LEARNING_RATE
-    rate = float(f"{rate * BertConfig.hidden_size / network.hidden_size:.3g}")
+    rate *= config.OPTIMIZERS[settings.optimizer].rate_factor * BertConfig.hidden_size / network.hidden_size
     return replace(
         settings,
-        seq_length=seq_length,
+        seq_length=_seq_length(settings, folder, network),
         train_batch_size=settings.train_batch_size or defaults.train_batch_size,
-        learning_rate=rate if settings.learning_rate is None else settings.learning_rate,
+        learning_rate=float(f"{rate:.3g}") if settings.learning_rate is None else settings.learning_rate,
     )
 
 
@@ -216,6 +246,4 @@ def _hold_out(items: list[Any], settings: Settings) -> tuple[list[Any], list[Any
         raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
     held = np.random.default_rng(settings.seed).permutation(len(items)) < count
     log.info("Holding out %s of %s training examples", f"{count:,}", f"{len(items):,}")
-    return [item for item, out in zip(items, held) if not out], [
-        item for item, out in zip(items, held) if out
-    ]
+    return [item for item, out in zip(items, held) if not out], [item for item, out in zip(items, held) if out]

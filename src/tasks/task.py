@@ -13,6 +13,8 @@ from mindspore import nn
 from ..config import BertConfig, Settings
 from ..data.example import Example, Examples, FixedExamples
 from ..data.files import Source
+from ..data.recorded import Record
+from ..data.texts import stream_texts
 from ..data.tokenizer import Tokenizer
 from ..dataset import Batch, FixedShapes, in_groups, pack
 from ..kernels import Kernels
@@ -27,6 +29,7 @@ Outputs = tuple[np.ndarray, ...]  # one example's rows of each of the model's ou
 
 _ITEMS_AT_ONCE = 512  # bounds memory, however long the file
 _TOKENS_AT_ONCE = 2048  # more would not multiply faster, and would leave the cache
+_EXAMPLES_AT_ONCE = 32  # in a compiled step
 
 
 class Encoded(NamedTuple):
@@ -36,21 +39,51 @@ class Encoded(NamedTuple):
     places: Any = None  # what decode needs to find its way back to the text
 
 
-class Task(ABC):
-    """read -> encode -> loss -> decode -> score. An item is whatever `read` gives: a row, a question."""
+class Head(ABC):
+    """encode -> network -> decode: all that using a model takes. Unless `item` says otherwise, an item is a text."""
 
-    architecture: str  # the `transformers` class that loads the saved model
     picked_share = 1.0  # the most of an example's tokens that the head reads
     output_rows: tuple[str, ...] = ("picks",)  # what a row is in each model output: "picks" or "examples"
+    texts_per_item = 1
+    retrained: tuple[str, ...] = ()  # how the names begin of stored weights that do not fit
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
-        """`saved` is the starting model's config.json."""
+        """`saved` is the model's config.json."""
         assert settings.seq_length
-        self.settings, self.tokenizer, self.seq_length = settings, tokenizer, settings.seq_length
-        self.saved = saved if self.architecture in (saved.get("architectures") or []) else {}
-        self.retrained: tuple[str, ...] = ("classifier.",) * (
-            not self.saved
-        )  # stored weights that do not fit
+        self.settings, self.tokenizer, self.saved, self.seq_length = settings, tokenizer, saved, settings.seq_length
+
+    @abstractmethod
+    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
+        """A cell that returns the loss, with the model as its `model`."""
+
+    @abstractmethod
+    def encode(self, items: Sequence[Any], training: bool) -> list[Encoded]: ...
+
+    @abstractmethod
+    def decode(self, item: Any, encoded: Encoded, outputs: list[Outputs]) -> Prediction: ...
+
+    def item(self, *texts: str) -> Any:
+        return texts[0]
+
+    def stream(self, source: Source) -> Iterable[Any]:
+        """The items of a file to predict on, read as they are needed where the format allows."""
+        return map(self.item, stream_texts(source))
+
+    def model_inputs(self, batch: Batch) -> tuple:
+        return batch.inputs
+
+
+class Task(Head):
+    """A head that can be trained and scored: read -> encode -> loss -> decode -> score."""
+
+    architecture: str  # the `transformers` class that loads the saved model
+    record_labels: tuple[str, ...] = ()  # the columns of a record file that `from_records` takes
+
+    def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
+        """`self.saved` is empty unless the model was trained for this task."""
+        fits = self.architecture in (saved.get("architectures") or [])
+        super().__init__(settings, tokenizer, saved if fits else {})
+        self.retrained = () if fits else ("classifier.",)
         self.notes: list[str] = []
 
     @staticmethod
@@ -80,21 +113,15 @@ class Task(ABC):
         """Settles the labels, and checks each stage's items against them. It may replace those in `data`."""
 
     @abstractmethod
-    def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
-        """A cell that returns the loss, with the model as its `model`."""
-
-    @abstractmethod
-    def encode(self, items: Sequence[Any], training: bool) -> list[Encoded]: ...
-
-    @abstractmethod
-    def decode(self, item: Any, encoded: Encoded, outputs: list[Outputs]) -> Prediction: ...
-
-    @abstractmethod
     def score(self, items: Sequence[Any], predictions: list[Prediction]) -> Evaluation: ...
 
     @abstractmethod
     def main_score(self) -> str:
         """The score that picks the best epoch."""
+
+    def from_records(self, records: list[Record], stage: str) -> list[Any]:
+        """The items of a record file."""
+        raise NotImplementedError
 
     def head(self) -> dict[str, Any]:
         """The task's part of the saved config.json."""
@@ -106,11 +133,8 @@ class Task(ABC):
     def training_set(self, items: Sequence[Any]) -> Examples:
         return FixedExamples([example for item in self.encode(items, True) for example in item.examples])
 
-    def model_inputs(self, batch: Batch) -> tuple:
-        return batch.inputs
-
     def loss_inputs(self, batch: Batch) -> tuple:
-        return tuple(batch)
+        return (*self.model_inputs(batch), *batch[4:])
 
     def note(self, message: str) -> None:
         """Tells the user now, and again in the report."""
@@ -129,10 +153,10 @@ def label_tables(names: Sequence[str]) -> dict[str, Any]:
 class Predictor:
     """Items to predictions, in order, through the task's own encode and decode."""
 
-    def __init__(self, task: Task, engine: Engine) -> None:
+    def __init__(self, task: Head, engine: Engine) -> None:
         self.task, self.engine, self.shapes = task, engine, None
         if engine.kernels.static_shapes:
-            examples = task.settings.train_batch_size or 1
+            examples = task.settings.train_batch_size or _EXAMPLES_AT_ONCE
             self.shapes = FixedShapes(examples, task.seq_length, task.picked_share, most_shapes=2)
 
     def __call__(self, items: Iterable[Any]) -> Iterator[Prediction]:

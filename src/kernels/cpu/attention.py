@@ -24,9 +24,7 @@ def _square(buffer: np.ndarray, length: int) -> np.ndarray:
 
 
 @inner
-def _probabilities(
-    query: np.ndarray, key: np.ndarray, penalty: np.ndarray, example: int, flat: np.ndarray
-) -> None:
+def _probabilities(query: np.ndarray, key: np.ndarray, penalty: np.ndarray, example: int, flat: np.ndarray) -> None:
     length, scale = len(query), f32(query.shape[1] ** -0.5)
     scores = _square(flat, length)
     gemm(query, key, scores, False, True)
@@ -87,15 +85,11 @@ def attention_forward(
     width, size = context.shape[1] // heads, _longest(offsets) ** 2
     for part in prange(parts):
         probs, kept = np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(
-            _first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)
-        ):
+        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, length = qkv[start:end], end - start
-            _probabilities(
-                _head(rows, head, width), _head(rows, heads + head, width), penalty, example, probs
-            )
+            _probabilities(_head(rows, head, width), _head(rows, heads + head, width), penalty, example, probs)
             _drop(probs, length * length, rate, mix(mix(noise[start], site), head), kept)
             value = _head(rows, 2 * heads + head, width)
             gemm(_square(kept, length), value, _head(context[start:end], head, width), False, False)
@@ -110,9 +104,7 @@ def attention_backward(
     scale = f32(width**-0.5)
     for part in prange(parts):
         probs, d_probs, operand = np.empty(size, f32), np.empty(size, f32), np.empty(size, qkv.dtype)
-        for job in range(
-            _first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)
-        ):
+        for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, d_rows, length = qkv[start:end], d_qkv[start:end], end - start

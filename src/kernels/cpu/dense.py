@@ -56,9 +56,7 @@ def _sigmoid_gelu(x: f32, linear: f32, cubic: f32) -> tuple[f32, f32]:
 
 
 @parallel
-def gelu_forward(
-    x: np.ndarray, bias: np.ndarray, linear: f32, cubic: f32, out: np.ndarray, slope: np.ndarray
-) -> None:
+def gelu_forward(x: np.ndarray, bias: np.ndarray, linear: f32, cubic: f32, out: np.ndarray, slope: np.ndarray) -> None:
     """GELU(x + bias) and its slope; the erf form if `linear` is 0."""
     for i in prange(len(x)):
         if linear == 0:

@@ -22,6 +22,8 @@ class CpuKernels(Kernels):
 
     def __init__(self, precision: str = "fp32") -> None:
         super().__init__(precision)
+        self.dtype = ms.float32  # for what is left to MindSpore's operators, which have no bf16 on a CPU
+        self._recomputed: set[int] = set()
         self._operand_type = np.uint16 if precision == "bf16" else f32
         # Both by address. Keeping a held weight alive stops its address from being reused.
         self._held: dict[int, Array] = {}
@@ -33,6 +35,12 @@ class CpuKernels(Kernels):
     def hold(self, weights: Sequence[Parameter]) -> None:
         self._held = {array.ctypes.data: array for array in map(view, weights)}
         self._copies = {}
+
+    def recompute(self, layer: nn.Cell) -> None:
+        if layer.only_kernels:
+            self._recomputed.add(id(layer))
+        else:
+            super().recompute(layer)
 
     # Operands and products
 
@@ -63,11 +71,17 @@ class CpuKernels(Kernels):
 
     # The network
 
-    def layer(
-        self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None
-    ) -> Tensor:
+    def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
+        if not layer.only_kernels:
+            return layer(x, mask, noise, wanted)
         inputs = (x, *layer.get_parameters())
-        return record(lambda: chained(lambda: layer(x, mask, noise, wanted), inputs), inputs)
+
+        def forward() -> tuple[Array, Backward]:
+            return chained(lambda: layer(x, mask, noise, wanted), inputs)
+
+        if id(layer) in self._recomputed:
+            return record(lambda: (forward()[0], lambda d_out: forward()[1](d_out)), inputs)
+        return record(forward, inputs)
 
     @differentiable(1)
     def gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
@@ -126,9 +140,7 @@ class CpuKernels(Kernels):
     def add_norm(
         self, x: Tensor, residual: Tensor | None, gamma: Tensor, beta: Tensor, eps: float, dropout: Dropout
     ) -> Tensor:
-        return self._add_norm(
-            x, ops.zeros_like(x) if residual is None else residual, gamma, beta, eps, dropout
-        )
+        return self._add_norm(x, ops.zeros_like(x) if residual is None else residual, gamma, beta, eps, dropout)
 
     @differentiable(4)
     def _add_norm(
@@ -145,8 +157,25 @@ class CpuKernels(Kernels):
 
         return out, backward
 
-    @differentiable(3)
     def attention(
+        self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, heads: int, dropout: Dropout,
+        relative: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        if relative is None:
+            return self._attention(x, weight, bias, mask, heads, dropout)
+        if mask.ndim > 1:
+            return super().attention(x, weight, bias, mask, heads, (*dropout[:2], None), relative)
+        # Relative positions have no fast form: pad the examples, attend, and take the real tokens back.
+        offsets = view(mask)
+        rows = offsets[:-1, None] + np.arange(np.diff(offsets).max(), dtype=np.int32)  # [examples, length]
+        real = rows < offsets[1:, None]
+        noise = _draw(dropout, view(x))[2][rows * real][:, None] + np.arange(heads, dtype=np.int32)[:, None]
+        padded, sees = self.gather(x, rows * real), Tensor(real[:, None], ms.float32)
+        context = super().attention(padded, weight, bias, sees, heads, (*dropout[:2], noise), relative)
+        return self.gather(context.reshape(-1, x.shape[-1]), np.flatnonzero(real).astype(np.int32))
+
+    @differentiable(3)
+    def _attention(
         self, x: Array, weight: Array, bias: Array, mask: Array, heads: int, dropout: Dropout
     ) -> tuple[Array, Backward]:
         if mask.ndim == 1:
@@ -207,16 +236,25 @@ class CpuKernels(Kernels):
         return update.squared_norm(view(gradient).ravel())
 
     def adam(
-        self,
-        weight: Parameter,
-        gradient: Tensor,
-        moments: tuple[Parameter, ...],
-        pace: Tensor,
-        constants: tuple[float, ...],
+        self, weight: Parameter, gradient: Tensor, moments: tuple[Parameter, ...], pace: Tensor,
+        constants: tuple[float, ...], trust: bool,
+    ) -> None:  # fmt: skip
+        (update.lamb if trust else update.adam)(*self._flat(weight, gradient, *moments), *_numbers(pace, constants))
+
+    def momentum(
+        self, weight: Parameter, gradient: Tensor, velocity: Parameter, pace: Tensor, constants: tuple[float, ...]
     ) -> None:
-        arrays = [view(tensor).ravel() for tensor in (weight, gradient, *moments)]
-        copy = self._copies.get(arrays[0].ctypes.data, np.empty(0, np.uint16))
-        update.adam(*arrays, copy.ravel(), view(pace), np.array(constants, f32), THREADS)
+        update.momentum(*self._flat(weight, gradient, velocity), *_numbers(pace, constants))
+
+    def _flat(self, weight: Parameter, *others: Tensor) -> list[Array]:
+        """The weight, its bf16 copy (empty if it has none) and the others."""
+        array = view(weight)
+        copy = self._copies.get(array.ctypes.data, np.empty(0, np.uint16))
+        return [array.ravel(), copy.ravel(), *(view(other).ravel() for other in others)]
+
+
+def _numbers(pace: Tensor, constants: tuple[float, ...]) -> tuple[Array, Array, int]:
+    return view(pace), np.array(constants, f32), THREADS
 
 
 def _rows(x: Array) -> Array:

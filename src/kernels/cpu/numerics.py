@@ -21,8 +21,8 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS
 # Reordering lets sums vectorise. The flags that assume finite values stay off, so a NaN reaches the loss.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy", "nogil": True}
 # numba's cache notices a change to a function's own file only, and an entry written when the package was
-# imported under one name fails under the other. So both go into each entry's name.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+# imported under one name fails under the other. So the shared files and that name go into each entry's name.
+_SOURCES = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("numerics.py", "onednn.py"))
 _CACHE_TAG = f"{zlib.crc32(__name__.encode() + _SOURCES):08x}"
 
 inner = numba.njit(forceinline=True, **_OPTIONS)  # for functions that only compiled code calls

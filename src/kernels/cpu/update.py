@@ -32,29 +32,91 @@ def _flush(value: f32) -> f32:
     return f32(0) if abs(value) < f32(1e-32) else value
 
 
+@inner
+def _adam_direction(
+    i: int, weight: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, numbers: tuple
+) -> f32:
+    """Also moves the moments on."""
+    clip, unbias1, unbias2, decay, beta1, beta2, eps = numbers
+    clipped = gradient[i] * clip
+    m = _flush(beta1 * mean[i] + (f32(1) - beta1) * clipped)
+    v = _flush(beta2 * square[i] + (f32(1) - beta2) * clipped * clipped)
+    mean[i], square[i] = m, v
+    return m * unbias1 / (np.sqrt(v * unbias2) + eps) + decay * weight[i]
+
+
+@inner
+def _adam_numbers(pace: np.ndarray, constants: np.ndarray) -> tuple:
+    return pace[1], pace[2], pace[3], constants[1], constants[2], constants[3], constants[4]
+
+
+@inner
+def _move(i: int, weight: np.ndarray, copy: np.ndarray, step: f32) -> None:
+    """`copy` holds the weights as bf16 operands, or is empty."""
+    moved = weight[i] - step
+    weight[i] = moved
+    if len(copy):
+        copy[i] = narrow(moved, copy)
+
+
 @parallel
 def adam(
-    weights: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray, copies: np.ndarray,
+    weights: np.ndarray, copies: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray,
     pace: np.ndarray, constants: np.ndarray, parts: int,
 ) -> None:  # fmt: skip
-    """Also refreshes `copies`, the weights as operands, unless it is empty."""
-    step, decay, beta1, beta2, eps = (
-        constants[0] * pace[0],
-        constants[1],
-        constants[2],
-        constants[3],
-        constants[4],
-    )
-    clip, unbias1, unbias2 = pace[1], pace[2], pace[3]
     for part in prange(parts):
         start, end = share(len(weights), part, parts)
-        weight, gradient, copy = weights[start:end], gradients[start:end], copies[start:end]
-        mean, square = means[start:end], squares[start:end]
+        own, rate = slice(start, end), constants[0] * pace[0]
+        weight, copy, gradient, mean, square = weights[own], copies[own], gradients[own], means[own], squares[own]
+        numbers = _adam_numbers(pace, constants)
         for i in range(len(weight)):
-            clipped = gradient[i] * clip
-            m = _flush(beta1 * mean[i] + (f32(1) - beta1) * clipped)
-            v = _flush(beta2 * square[i] + (f32(1) - beta2) * clipped * clipped)
-            w = weight[i] - step * (m * unbias1 / (np.sqrt(v * unbias2) + eps) + decay * weight[i])
-            mean[i], square[i], weight[i] = m, v, w
-            if len(copy):
-                copy[i] = narrow(w, copy)
+            _move(i, weight, copy, rate * _adam_direction(i, weight, gradient, mean, square, numbers))
+
+
+def lamb(
+    weights: np.ndarray, copies: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray,
+    pace: np.ndarray, constants: np.ndarray, parts: int,
+) -> None:  # fmt: skip
+    """Overwrites the gradients."""
+    _adam_directions(weights, gradients, means, squares, pace, constants, parts)
+    size, step = squared_norm(weights), squared_norm(gradients)
+    trust = (size / step) ** 0.5 if min(size, step) > 0 else 1.0
+    _descend(weights, copies, gradients, f32(constants[0] * pace[0] * trust), parts)
+
+
+@parallel
+def _adam_directions(
+    weights: np.ndarray, gradients: np.ndarray, means: np.ndarray, squares: np.ndarray,
+    pace: np.ndarray, constants: np.ndarray, parts: int,
+) -> None:  # fmt: skip
+    for part in prange(parts):
+        start, end = share(len(weights), part, parts)
+        own, numbers = slice(start, end), _adam_numbers(pace, constants)
+        weight, gradient, mean, square = weights[own], gradients[own], means[own], squares[own]
+        for i in range(len(weight)):
+            gradient[i] = _adam_direction(i, weight, gradient, mean, square, numbers)
+
+
+@parallel
+def _descend(weights: np.ndarray, copies: np.ndarray, directions: np.ndarray, rate: f32, parts: int) -> None:
+    for part in prange(parts):
+        start, end = share(len(weights), part, parts)
+        own = slice(start, end)
+        weight, copy, direction = weights[own], copies[own], directions[own]
+        for i in range(len(weight)):
+            _move(i, weight, copy, rate * direction[i])
+
+
+@parallel
+def momentum(
+    weights: np.ndarray, copies: np.ndarray, gradients: np.ndarray, velocities: np.ndarray,
+    pace: np.ndarray, constants: np.ndarray, parts: int,
+) -> None:  # fmt: skip
+    rate, decay, kept, clip = constants[0] * pace[0], constants[1], constants[2], pace[1]
+    for part in prange(parts):
+        start, end = share(len(weights), part, parts)
+        own = slice(start, end)
+        weight, copy, gradient, velocity = weights[own], copies[own], gradients[own], velocities[own]
+        for i in range(len(weight)):
+            velocity[i] = _flush(kept * velocity[i] + gradient[i] * clip)
+            _move(i, weight, copy, rate * (velocity[i] + decay * weight[i]))

@@ -1,0 +1,93 @@
+"""A trained model at work: on Python values, and for the `predict`, `fill-mask` and `embed` commands."""
+
+import itertools
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint.atomic import replacing
+from ..config import Settings
+from ..data.files import Source
+from ..errors import UserError
+from ..training.devices import open_device
+from .start import open_model
+from .task import Prediction, Predictor
+
+
+class Model:
+    """Call it on one input for one result, or on a list for a list.
+
+    An input is a text or, for pairs and for a question with its context, a tuple of two.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        begun = open_model(settings)
+        if settings.task == "predict" and begun.settings.task == "pretrain":
+            raise UserError(f"{settings.model} is not fine-tuned. Fine-tune it, or use `fill-mask` or `embed`.")
+        self.task, self.width = begun.task, begun.config.hidden_size
+        self.predictor = Predictor(self.task, begun.engine(open_device(settings)))
+
+    def __call__(self, inputs: Any) -> Any:
+        if isinstance(inputs, str | tuple):
+            return next(self.stream([inputs]))
+        return list(self.stream(inputs))
+
+    def stream(self, inputs: Iterable[Any]) -> Iterator[Prediction]:
+        """Results in order, a few hundred inputs in memory at a time."""
+        return self.predictor(map(self._item, inputs))
+
+    def _item(self, value: Any) -> Any:
+        texts, count = (value,) if isinstance(value, str) else value, self.task.texts_per_item
+        if not (isinstance(texts, Sequence) and len(texts) == count and all(isinstance(t, str) for t in texts)):
+            raise UserError(f"This model takes {'a text' if count == 1 else 'two texts'}, not {value!r:.80}.")
+        return self.task.item(*texts)
+
+
+def use(settings: Settings, texts: Sequence[str]) -> None:
+    """Results for the arguments, the --predict_file or else standard input."""
+    if texts and settings.predict_file:
+        raise UserError("Give texts as arguments or as --predict_file, not both.")
+    if not (texts or settings.predict_file) and sys.stdin.isatty():
+        raise UserError("Give texts as arguments, as --predict_file or on standard input.")
+    if settings.output and settings.pooling == "tokens":
+        raise UserError("--output holds one vector a text. Leave it out, or choose another --pooling.")
+    model = Model(settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        if texts:
+            count = model.task.texts_per_item
+            results = model.stream(texts[start : start + count] for start in range(0, len(texts), count))
+        else:
+            name = settings.predict_file
+            if name in ("", "-"):  # readers look at a file's start before they read it, so a pipe will not do
+                name = f"{scratch}/standard input"
+                with Path(name).open("wb") as copy:
+                    shutil.copyfileobj(sys.stdin.buffer, copy)
+            results = model.predictor(model.task.stream(Source(name, settings.encoding)))
+        if settings.output:
+            _write_vectors(Path(settings.output), results, model.width)
+        else:
+            _write_lines(results)
+
+
+def _write_lines(results: Iterable[Prediction]) -> None:
+    for result in results:
+        line = json.dumps(result, ensure_ascii=False, default=lambda array: array.astype(float).round(6).tolist())
+        sys.stdout.buffer.write(line.encode("utf-8", "backslashreplace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _write_vectors(path: Path, results: Iterable[Prediction], width: int) -> None:
+    """An .npy file, a row at a time. Its header has room to spare, so the count can be put in last."""
+    header, rows = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}, itertools.count()
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for result, _ in zip(results, rows):
+            file.write(result["vector"].astype("<f4").tobytes())
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (next(rows), width)})

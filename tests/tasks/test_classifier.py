@@ -1,0 +1,78 @@
+import json
+import random
+
+import pytest
+
+import src as mindbert
+from tests.support import begin, command, json_lines, refusal, sample
+
+QUICK = {"learning_rate": 3e-3, "train_steps": 100, "train_batch_size": 16}
+WORDS = ["bank", "lake", "road"]
+
+
+def rows(count):
+    rng = random.Random(0)
+    for _ in range(count):
+        present = [word for word in WORDS if rng.random() < 0.5]
+        yield " ".join(rng.sample([*present, "the", "old", "new"], len(present) + 3)), present
+
+
+def write(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def fit(tmp_path, model, path, **flags):
+    files = dict.fromkeys(["train_file", "eval_file", "predict_file"], path)
+    metrics = command("classifier", tmp_path / "run", model=model, **files | QUICK | flags)
+    return metrics, json_lines(tmp_path / "run" / "predictions.jsonl")
+
+
+def test_pairs_with_labels_in_words(small_bert, tmp_path, capsys):
+    lines = [f"the road;{text};{'yes' if 'lake' in present else 'no'}\n" for text, present in rows(64)]
+    (tmp_path / "pairs.csv").write_text("sentence1;sentence2;label\n" + "".join(lines))
+    metrics, predictions = fit(tmp_path, small_bert, tmp_path / "pairs.csv")
+    assert [metrics[key] for key in ("accuracy", "f1", "macro_f1", "mcc")] == pytest.approx([100] * 4)
+    assert [line["label"] for line in predictions] == [line.split(";")[2].strip() for line in lines]
+    assert sum(predictions[0]["probabilities"].values()) == pytest.approx(1, abs=1e-4)
+
+    model = tmp_path / "run" / "model"
+    assert mindbert.load(model)(("the road", "the old lake"))["label"] == "yes"
+    (tmp_path / "other.tsv").write_text("label\tsentence1\tsentence2\nYES\tthe road\tlake the old new\n")
+    assert command("classifier", tmp_path / "by_name", model=model, eval_file=tmp_path / "other.tsv")["accuracy"] == 100
+    (tmp_path / "new.tsv").write_text("label\tsentence1\tsentence2\nyes\ta\tb\nmaybe\ta\tb\n")
+    assert "new.tsv:3" in refusal(capsys, "classifier", tmp_path / "no", model=model, eval_file=tmp_path / "new.tsv")
+
+
+def test_several_labels_a_row(small_bert, tmp_path):
+    path = write(tmp_path / "rows.jsonl", ({"text": text, "labels": present} for text, present in rows(64)))
+    metrics, predictions = fit(tmp_path, small_bert, path, train_steps=250)
+    assert metrics["f1"] > 95
+    assert all(line["label"] == [w for w in WORDS if line["probabilities"][w] > 0.5] for line in predictions)
+
+
+def test_regression_learns_numbers_of_any_size_and_saves_their_scale(small_bert, tmp_path):
+    records = [{"text": text, "score": 2000.5 + 300 * len(present)} for text, present in rows(64)]
+    metrics, predictions = fit(tmp_path, small_bert, write(tmp_path / "rows.jsonl", records), precision="fp32")
+    got = [line["label"] for line in predictions]
+    assert metrics["pearson"] > 95
+    assert got == pytest.approx([record["score"] for record in records], abs=150)
+    loaded = mindbert.load(tmp_path / "run" / "model", precision="fp32")
+    assert [line["label"] for line in loaded([record["text"] for record in records])] == pytest.approx(got, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "kept"), [((3, 4), (3, 4)), ((20, 2), (7, 2)), ((2, 20), (2, 7)), ((20, 20), (5, 4))]
+)
+def test_the_longer_text_of_a_pair_is_cut_first(lengths, kept, small_bert, tmp_path):
+    task = begin("classifier", tmp_path, model=small_bert, train_file=sample("classifier"), seq_length=12).task
+    (example,) = task.encode([task.item("the " * lengths[0], "the " * lengths[1])], False)[0].examples
+    assert example.types.tolist() == [0] * (kept[0] + 2) + [1] * (kept[1] + 1)
+
+
+def test_a_held_out_share_and_cut_examples_are_reported(small_bert, tmp_path, capsys):
+    flags = {"train_file": sample("classifier"), "eval_share": 0.25, "seq_length": 8, "epoch_num": 2, "keep_best": True}
+    metrics = command("classifier", tmp_path, model=small_bert, train_batch_size=30, **flags)
+    assert (metrics["eval_examples"], metrics["steps"]) == (20, 4)
+    assert "--seq_length 8 cuts" in capsys.readouterr().err
+    assert "Kept the best model" in (tmp_path / "report.html").read_text("utf-8")
