@@ -1,11 +1,11 @@
 """Examples to shuffled, padding-free batches.
 
 Order and dropout are hashes of the seed, the epoch and the example. So any update can be made without
-the ones before it, and it is the same however it is split into passes.
+the ones before it, and it is the same however it is split into ranks and passes.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -113,31 +113,41 @@ def _fill(values: np.ndarray, size: int, filler: int = 0) -> np.ndarray:
     return out
 
 
+@dataclass
 class Updates:
     """The run's updates, by number. An epoch visits every example once; its last update may be short."""
 
-    def __init__(
-        self, examples: Examples, batch_size: int, passes: int, seed: int, shapes: FixedShapes | None = None
-    ) -> None:
-        self.examples, self.batch_size, self.seed, self.shapes = examples, batch_size, seed, shapes
-        self.size = batch_size * passes
-        self.per_epoch = math.ceil(len(examples) / self.size)
+    examples: Examples
+    batch_size: int
+    passes: int
+    seed: int
+    shapes: FixedShapes | None = None
+    rank: int = 0
+    rank_count: int = 1
+
+    def __post_init__(self) -> None:
+        self.size = self.batch_size * self.passes * self.rank_count
+        self.per_epoch = math.ceil(len(self.examples) / self.size)
 
     def draw(self, step: int) -> tuple[list[Example], np.ndarray]:
-        """The examples of an update, and their dropout keys."""
+        """This rank's examples of an update, and their dropout keys."""
         epoch, within = divmod(step, self.per_epoch)
         key = _hash(np.array([self.seed], np.uint64), epoch)
         places = np.arange(within * self.size, min((within + 1) * self.size, len(self.examples)))
-        indices = shuffle(places, len(self.examples), key)
+        indices = shuffle(places[self.rank :: self.rank_count], len(self.examples), key)
         return [self.examples.get(index, epoch) for index in indices.tolist()], _hash(~key, indices)
 
-    def get(self, step: int) -> tuple[list[Batch], int]:
-        """An update's batches, one a pass, and its number of real tokens."""
+    def get(self, step: int, total: Callable[..., Sequence[float]] = lambda *counts: counts) -> tuple[list[Batch], int]:
+        """This rank's batches, one a pass, and the whole update's real tokens. `total` sums over the ranks."""
         examples, keys = self.draw(step)
-        shares = 1 / max(sum(len(example.picks) for example in examples), 1), 1 / len(examples)
+        count, picks, tokens = total(
+            len(examples), sum(len(e.picks) for e in examples), sum(len(e.ids) for e in examples)
+        )
+        shares = 1 / max(picks, 1), 1 / count
+        if not examples:  # a short update: this rank still has to join in the sum, with zeros
+            examples, keys, shares = [self.examples.get(0, 0)], np.zeros(1, np.uint64), (0.0, 0.0)
         parts = [slice(start, start + self.batch_size) for start in range(0, len(examples), self.batch_size)]
-        batches = [pack(examples[part], self.shapes, keys[part], shares) for part in parts]
-        return batches, sum(len(example.ids) for example in examples)
+        return [pack(examples[part], self.shapes, keys[part], shares) for part in parts], int(tokens)
 
 
 def in_groups(examples: Iterable[Example], most_examples: int, most_tokens: float) -> Iterator[list[Example]]:

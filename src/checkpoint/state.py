@@ -65,14 +65,17 @@ class Checkpoints:
             except DamagedError as error:
                 log.warning("%s Trying the one before.", error)
         if steps:
-            raise UserError(
-                f"{self.folder}: no checkpoint is whole. Delete this folder to train from the start."
-            )
+            raise UserError(f"{self.folder}: no checkpoint is whole. Delete this folder to train from the start.")
         return None
 
     def keep_only(self, kind: str, steps: set[int]) -> None:
         for step in set(self.steps(kind)) - steps:
             self._path(kind, step).unlink()
+
+    def sweep(self) -> None:
+        """Removes what a run killed in the middle of a save has left. Only scratch files are hidden."""
+        for path in [*self.folder.glob(".*.partial"), *self.folder.glob(".tmp*")]:  # ours, and safetensors' own
+            path.unlink()
 
 
 def _checksum(arrays: Arrays, counters: str) -> str:

@@ -1,62 +1,95 @@
 """One run, from settings to a finished output folder: train, save, evaluate, predict, report."""
 
+import collections
+import itertools
+import json
 import logging
+import os
 import time
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-
-from tqdm import tqdm
 
 from .. import config
 from ..checkpoint.folder import save_model
 from ..config import Settings
+from ..data.files import Source
 from ..dataset import FixedShapes, Updates
 from ..errors import UserError
-from ..training.devices import open_device
+from ..training.cluster import Cluster
+from ..training.console import progress_bar
+from ..training.devices import find_device, open_device
 from ..training.engine import arrays_of
 from ..training.evaluation import Evaluation
+from ..training.launch import Launch
 from ..training.loop import Trainer
+from ..training.ranks import Ranks
 from ..training.report import render_report
 from ..training.run_folder import RunFolder
-from .classifier import Classification
-from .ner import Tagging
-from .pretrain import Pretraining
-from .squad import Answering
-from .start import Start, start
-from .task import Predictor, Task
+from .registry import TASKS
+from .start import STAGES, Start, start
+from .task import Prediction, Predictor
 
 log = logging.getLogger(__name__)
 
-TASKS: dict[str, type[Task]] = {
-    "pretrain": Pretraining,
-    "classifier": Classification,
-    "ner": Tagging,
-    "squad": Answering,
-}
+_WORKER = f"{__package__}.worker"
+_ITEMS_A_ROUND = 64  # what each rank predicts before they all exchange results
 
 
-def run(settings: Settings) -> tuple[Path, dict[str, float]]:
-    """Returns the output folder and its metrics. An unfinished run resumes; a finished one is left alone."""
+def run(settings: Settings) -> tuple[Path, dict[str, float]] | None:
+    """Returns the output folder and its metrics, or None after a dry run.
+
+    An unfinished run resumes; a finished one is left alone. For several devices, this process checks
+    everything, holds the folder and watches the ranks, which each make a `Run`.
+    """
+    if "MS_ROLE" in os.environ:
+        raise UserError("This command starts msrun itself. Run it directly, with --device_num.")
+    cluster = Cluster.of(settings)
+    settings = replace(settings, device_num=cluster.size, device_id=cluster.here.devices[0])
+    if settings.dry_run:
+        print(_plan(settings, cluster))
+        return None
+    device = find_device(settings, cluster.here.devices)
     begun = start(TASKS[settings.task], settings)
     folder = RunFolder(settings.output_dir, begun.identity())
-    with folder.claim():
+    with folder.claim(cluster.index):
         if folder.finished:
             log.info("This run has finished before; its results are in %s", folder.path)
-        else:
-            log.info("Writing to %s", folder.path)
-            Run(begun, folder).finish()
-        return folder.path, folder.metrics()
+            return folder.path, folder.metrics()
+        log.info("Writing to %s", folder.path)
+        if cluster.size == 1:
+            return folder.path, Run(begun, folder).finish()
+        del begun  # each rank reads the data for itself
+        return folder.path, Launch(replace(settings, device_target=device), cluster, folder, _WORKER).run()
+
+
+def _plan(settings: Settings, cluster: Cluster) -> str:
+    for pattern in filter(None, (getattr(settings, f"{stage}_file") for stage in STAGES)):
+        Source(pattern).paths()  # it must exist, but reading it may take hours
+    if settings.device_target == "auto":
+        settings = replace(settings, device_target=find_device(settings))
+    lines = [f"{host.name}: {settings.device_target} {', '.join(map(str, host.devices))}" for host in cluster.hosts]
+    if cluster.size == 1:
+        return f"{lines[0]}\nOne process would run {settings.task} with {json.dumps(settings.in_use())}"
+    folder = RunFolder(settings.output_dir or f"output/{settings.task}-<hash>", {})
+    launch = Launch(settings, cluster, folder, _WORKER)
+    return "\n".join([*lines, f"{cluster.size} ranks in all; {cluster.here.name} would run:", launch.describe()])
 
 
 class Run:
-    def __init__(self, begun: Start, folder: RunFolder) -> None:
+    """All ranks train, predict and score; only the leader writes."""
+
+    def __init__(self, begun: Start, folder: RunFolder, join: Callable[[], Ranks] = Ranks) -> None:
         self.begun, self.folder, self.settings, self.task = begun, folder, begun.settings, begun.task
-        self.engine = begun.engine(open_device(self.settings))
+        kernels = open_device(self.settings)
+        self.ranks = join()
+        self.engine = begun.engine(kernels)
         self.predictor = Predictor(self.task, self.engine)
         self.evaluations: dict[int, Evaluation] = {}  # by step
 
-    def finish(self) -> None:
-        data, metrics, notes = self.begun.data, {}, self.task.notes
+    def finish(self) -> dict[str, float]:
+        data, notes = self.begun.data, self.task.notes
+        metrics: dict[str, float] = {}
         evaluation, kept_step = None, 0
         if "train" in data:
             metrics, kept_step = self._train()
@@ -65,35 +98,33 @@ class Run:
             metrics = evaluation.scores | metrics
             for note in evaluation.notes:
                 self.task.note(note)
+        predictions = self._predictions("predict") if "predict" in data else iter(())
+        if not self.ranks.leads:
+            collections.deque(predictions, maxlen=0)  # does its share, and keeps nothing
+            return metrics
         if "predict" in data:
-            items = tqdm(
-                self.predictor(data["predict"]), "predict", len(data["predict"]), leave=False, delay=2
-            )
-            self.folder.write_predictions(items)
+            self.folder.write_predictions(predictions)
         notes += [f"Skipped {row}" for source in self.begun.sources.values() for row in source.skipped]
         shown = self.settings.in_use()
         shown |= {"model": self.begun.folder.name if self.begun.folder else "random weights"}
         shown |= {"kernels": self.engine.kernels.name, "precision": self.engine.kernels.precision}
         shown |= self.task.tokenizer.options | asdict(self.begun.config)
         title = f"mindbert {self.settings.task}"
-        self.folder.finish(
-            metrics, render_report(title, shown, metrics, self.folder.losses(), evaluation, notes)
-        )
+        self.folder.finish(metrics, render_report(title, shown, metrics, self.folder.losses(), evaluation, notes))
+        return metrics
 
     def trainer(self) -> Trainer:
-        settings, task = self.settings, self.task
-        examples, batch_size, shapes = (
-            task.training_set(self.begun.data["train"]),
-            settings.train_batch_size,
-            None,
-        )
+        settings, task, ranks = self.settings, self.task, self.ranks
+        examples, batch_size, shapes = task.training_set(self.begun.data["train"]), settings.train_batch_size, None
         assert batch_size
         if not len(examples):
             raise UserError(f"{settings.train_file}: no example in it can be trained on.")
         if self.engine.kernels.static_shapes:
             length = min(-(-examples.longest // 16) * 16, task.seq_length)
             shapes = FixedShapes(batch_size, length, task.picked_share, most_shapes=6)
-        updates = Updates(examples, batch_size, settings.accumulation_steps, settings.seed, shapes)
+        updates = Updates(
+            examples, batch_size, settings.accumulation_steps, settings.seed, shapes, ranks.rank, ranks.count
+        )
         enough = min(-(-config.FEWEST_DEFAULT_UPDATES // updates.per_epoch), config.MOST_DEFAULT_EPOCHS)
         epochs = settings.epoch_num or max(config.TASK_DEFAULTS[settings.task].epoch_num, enough)
         steps = settings.train_steps or epochs * updates.per_epoch
@@ -102,7 +133,7 @@ class Run:
             f"{len(examples):,}", f"{steps:,}", updates.size, steps / updates.per_epoch, settings.learning_rate,
         )  # fmt: skip
         evaluate = self._score_epoch if "eval" in self.begun.data else None
-        return Trainer(settings, self.engine, updates, steps, task.loss_inputs, evaluate, self.folder)
+        return Trainer(settings, self.engine, updates, steps, task.loss_inputs, evaluate, self.folder, ranks)
 
     def _train(self) -> tuple[dict[str, float], int]:
         """Trains and saves the model. Returns its metrics, and the step that the saved weights are from."""
@@ -110,40 +141,43 @@ class Run:
         progress = trainer.run()
         kept_step = progress.step
         if progress.scores:
-            kept = progress.best_epoch if self.settings.keeps_best else len(progress.scores) - 1
-            kept_step, which = progress.scores[kept][0], "best" if self.settings.keeps_best else "last"
-            early = (
-                f", stopping early after epoch {len(progress.scores)}"
-                if progress.step < trainer.steps
-                else ""
-            )
-            task.note(f"Kept the {which} model, from epoch {kept + 1} (update {kept_step:,}){early}.")
-            task.notes.append(
-                f"{task.main_score()} by epoch: {', '.join(f'{s:.2f}' for _, s in progress.scores)}"
-            )
+            kept_step, which = (progress.best_step(), "best") if self.settings.keeps_best else (kept_step, "last")
+            epoch = [step for step, _ in progress.scores].index(kept_step) + 1
+            early = f", stopping early after epoch {len(progress.scores)}" * (progress.step < trainer.steps)
+            task.note(f"Kept the {which} model, from epoch {epoch} (update {kept_step:,}){early}.")
+            task.notes.append(f"{task.main_score()} by epoch: {', '.join(f'{s:.2f}' for _, s in progress.scores)}")
         else:  # no loss has judged the last update yet: weights that give no finite output are not saved
             next(self.predictor.outputs([trainer.updates.examples.get(0, 0)]))
         head = {"architectures": [task.architecture], **task.head()}
         head["mindbert"] = {"seq_length": task.seq_length, **head.get("mindbert", {})}
-        weights = task.weights_to_save(arrays_of(self.engine.weights))
-        save_model(self.folder.path / "model", weights, self.begun.config, task.tokenizer, head)
-        return {
-            "steps": progress.step,
-            "train_tokens": progress.tokens,
-            "train_seconds": progress.seconds,
-        }, kept_step
+        if self.ranks.leads:
+            weights = task.weights_to_save(arrays_of(self.engine.weights))
+            save_model(self.folder.path / "model", weights, self.begun.config, task.tokenizer, head)
+        return {"steps": progress.step, "train_tokens": progress.tokens, "train_seconds": progress.seconds}, kept_step
 
-    def _score_epoch(self, step: int) -> float:
-        evaluation = self.evaluations[step] = self._evaluate()
+    def _score_epoch(self, step: int, between_rounds: Callable[[], None]) -> float:
+        evaluation = self.evaluations[step] = self._evaluate(between_rounds)
         name = self.task.main_score()
         best = max(self.evaluations, key=lambda step: self.evaluations[step].scores[name])
         self.evaluations = {key: self.evaluations[key] for key in (best, step)}
         log.info("After update %s: %s %.2f", f"{step:,}", name, evaluation.scores[name])
         return evaluation.scores[name]
 
-    def _evaluate(self) -> Evaluation:
+    def _evaluate(self, between_rounds: Callable[[], None] | None = None) -> Evaluation:
         items, started = self.begun.data["eval"], time.perf_counter()
-        predictions = list(tqdm(self.predictor(items), "evaluate", len(items), leave=False, delay=2))
-        evaluation = self.task.score(items, predictions)
+        evaluation = self.task.score(items, list(self._predictions("eval", between_rounds)))
         evaluation.scores |= {"eval_examples": len(items), "eval_seconds": time.perf_counter() - started}
         return evaluation
+
+    def _predictions(self, stage: str, between_rounds: Callable[[], None] | None = None) -> Iterator[Prediction]:
+        """Each item's prediction, in order. Of n ranks, each makes every nth."""
+        items, ranks = self.begun.data[stage], self.ranks
+        own = self.predictor(itertools.islice(items, ranks.rank, None, ranks.count))
+        with progress_bar(desc=stage, total=len(items), leave=False, delay=2) as bar:
+            for _ in range(0, len(items), _ITEMS_A_ROUND * ranks.count):
+                parts = ranks.gather(list(itertools.islice(own, _ITEMS_A_ROUND)))
+                count = sum(map(len, parts))
+                yield from (parts[index % ranks.count][index // ranks.count] for index in range(count))
+                bar.update(count)
+                if between_rounds:
+                    between_rounds()

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import mindspore as ms
@@ -19,15 +20,29 @@ log = logging.getLogger(__name__)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's mallopt
 
 
-def open_device(settings: Settings) -> Kernels:
+def find_device(settings: Settings, device_ids: Sequence[int] = ()) -> str:
+    """Ascend, GPU or CPU. An accelerator must have all of `device_ids`."""
     accelerators = {"Ascend": ms.device_context.ascend, "GPU": ms.device_context.gpu}
     device = settings.device_target
     if device == "auto":
         device = next((name for name, context in accelerators.items() if context.is_available()), "CPU")
-    elif device != "CPU" and not accelerators[device].is_available():
+    if device == "CPU":
+        return device
+    if not accelerators[device].is_available():
         raise UserError(f"MindSpore finds no {device} here. Check its drivers, or pass --device_target CPU.")
+    if device_ids and max(device_ids) >= (count := accelerators[device].device_count()):
+        raise UserError(
+            f"There is no {device} {max(device_ids)}: MindSpore finds {count} here, numbered from 0. "
+            "Check --device_id, --device_num and the rank table."
+        )
+    return device
+
+
+def open_device(settings: Settings) -> Kernels:
+    alone = settings.device_num == 1  # ranks are given their devices when they meet
+    device = find_device(settings, [settings.device_id] * alone)
     with contextlib.suppress(RuntimeError):  # a program that has run MindSpore already has its device
-        ms.set_device(device, None if device == "CPU" else settings.device_id)
+        ms.set_device(device, settings.device_id if alone and device != "CPU" else None)
     if "numba" not in sys.modules:
         os.environ.setdefault("NUMBA_NUM_THREADS", str(usable_cores()))
 

@@ -11,6 +11,7 @@ from mindspore import Parameter, Tensor, nn
 from ..checkpoint.weights import named_weights, set_weight
 from ..errors import UserError
 from ..kernels import Kernels
+from .ranks import ALONE, Ranks
 
 Gradients = tuple[Tensor, ...]
 
@@ -44,17 +45,22 @@ class Engine:
             kernels.compile, (differentiated, outputs, add, squared_norm)
         )
 
-    def gradients(self, passes: Sequence[tuple], scale: float = 1.0) -> tuple[float, Gradients, float]:
-        """An update's loss, its gradients times `scale`, and their global norm without it."""
+    def gradients(
+        self, passes: Sequence[tuple], scale: float = 1.0, ranks: Ranks = ALONE
+    ) -> tuple[float, Gradients, float]:
+        """An update's loss, its gradients times `scale`, and their global norm without it: alike on all ranks."""
         self._set_training(True)
-        loss, totals = 0.0, None
+        loss: float = 0.0
+        totals: Gradients = ()
         for inputs in passes:
             part, gradients = self._differentiated(Tensor(np.float32(scale)), _tensors(inputs))
             loss += float(part) / scale
-            totals = gradients if totals is None else self._add(ms.mutable(totals), ms.mutable(gradients))
+            totals = self._add(ms.mutable(totals), ms.mutable(gradients)) if totals else gradients
             del gradients  # or the next pass would hold three sets
-        totals = ms.mutable(totals)
-        return loss, totals, math.sqrt(float(self._squared_norm(totals))) / scale
+        totals = ms.mutable(ranks.sum_gradients(totals))
+        # The leader's norm holds for all: hosts that rounded it differently would drift apart.
+        loss, squared_norm = ranks.total(loss, float(self._squared_norm(totals)) if ranks.leads else 0.0)
+        return loss, totals, math.sqrt(squared_norm) / scale
 
     def outputs(self, inputs: tuple) -> list[np.ndarray]:
         self._set_training(False)
