@@ -51,7 +51,7 @@ def ours(pipe, arguments):
 def theirs(pipe, architecture, path, labels, precision):
     from scripts import peer
 
-    trainer = peer.Trainer(peer.load(architecture, path, labels), precision == "bf16")
+    trainer = peer.Trainer(peer.load(architecture, path, num_labels=labels), precision == "bf16")
     pipe.send("ready")
     while update := pipe.recv():
         started = time.perf_counter()

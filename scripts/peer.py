@@ -7,11 +7,21 @@ import transformers
 IGNORED = -100
 
 
-def load(architecture, path, num_labels=2, **config):
+def load(architecture, path, **config):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    kind = getattr(transformers, architecture)
-    return kind.from_pretrained(path, attn_implementation="sdpa", num_labels=num_labels, **config).train()
+    return getattr(transformers, architecture).from_pretrained(path, attn_implementation="sdpa", **config).train()
+
+
+def twin(run, folder):
+    """The model of a run that has not trained yet, with the same new head, saved in `folder`."""
+    from src.checkpoint.folder import save_model
+    from src.training.engine import arrays_of
+
+    head = {"architectures": [run.task.architecture], **run.task.head()}
+    head["mindbert"] = {"seq_length": run.task.seq_length, **head.get("mindbert", {})}
+    save_model(folder, arrays_of(run.engine.weights), run.begun.config, run.task.tokenizer, head)
+    return load(run.task.architecture, folder)
 
 
 def inputs(architecture, examples):

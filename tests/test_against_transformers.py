@@ -9,12 +9,11 @@ from numpy.testing import assert_allclose
 
 from scripts import peer
 from src.bert_for_pre_training import BertPreTraining
-from src.checkpoint.folder import ModelFolder, save_model
+from src.checkpoint.folder import ModelFolder
 from src.checkpoint.names import stored_names
 from src.checkpoint.weights import load_weights
 from src.errors import UserError
 from src.kernels import select_kernels
-from src.training.engine import arrays_of
 from tests.support import begin, distance, first_gradients, needs_bf16, sample
 
 TASKS = ["pretrain", "ner", "classifier", "squad"]
@@ -25,9 +24,7 @@ def pair(task, model, folder, bf16=False, **flags):
     """Our trainer and the peer's, from the same weights."""
     settings = {"dropout": 0, "train_steps": 20, "train_batch_size": 6, "learning_rate": 1e-3, "seq_length": 48}
     run = begin(task, folder, model=model, train_file=sample(task), **settings | flags)
-    head = {"architectures": [run.task.architecture], **run.task.head()}
-    save_model(folder / "start", arrays_of(run.engine.weights), run.begun.config, run.task.tokenizer, head)
-    theirs = peer.load(run.task.architecture, folder / "start", len(head.get("id2label", "ab")))
+    theirs = peer.twin(run, folder / "start")
     if task == "squad":
         theirs.qa_outputs.register_forward_hook(lambda _, __, logits: logits + theirs.hidden)
         theirs.register_forward_pre_hook(hide_question, with_kwargs=True)

@@ -143,7 +143,7 @@ def _trained_task(folder: ModelFolder) -> str:
 
 
 def _open(name: str, settings: Settings) -> ModelFolder:
-    return ModelFolder.open(name, **({"overrides": settings.network_overrides} if settings.network else {}))
+    return ModelFolder.open(name, overrides=settings.network_overrides)
 
 
 def _with_sample(settings: Settings, language: str) -> Settings:
@@ -203,7 +203,7 @@ def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenize
     if folder:
         network = folder.config
     else:
-        sizes = {"vocab_size": tokenizer.size} | settings.network_overrides
+        sizes: dict[str, Any] = {"vocab_size": tokenizer.size} | settings.network_overrides
         network = replace(config.NETWORKS[settings.bert_network], **sizes)
     if tokenizer.size > network.vocab_size:
         raise UserError(

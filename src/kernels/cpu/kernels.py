@@ -239,7 +239,8 @@ class CpuKernels(Kernels):
         self, weight: Parameter, gradient: Tensor, moments: tuple[Parameter, ...], pace: Tensor,
         constants: tuple[float, ...], trust: bool,
     ) -> None:  # fmt: skip
-        (update.lamb if trust else update.adam)(*self._flat(weight, gradient, *moments), *_numbers(pace, constants))
+        rule: Callable = update.lamb if trust else update.adam
+        rule(*self._flat(weight, gradient, *moments), *_numbers(pace, constants))
 
     def momentum(
         self, weight: Parameter, gradient: Tensor, velocity: Parameter, pace: Tensor, constants: tuple[float, ...]

@@ -45,7 +45,7 @@ def empty(shape: tuple[int, ...], dtype: Any = f32) -> np.ndarray:
 
 
 @inner
-def share(count: int, part: int, parts: int) -> tuple[int, int]:
+def share(count: int, part: int, parts: int) -> tuple[Any, Any]:
     """The start and end of one of `parts` even runs of `count` items."""
     return count * np.int64(part) // parts, count * (np.int64(part) + 1) // parts
 

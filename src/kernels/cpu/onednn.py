@@ -40,7 +40,8 @@ def gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
 @overload(gemm)
 def _gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Callable:
     flag, size, scale, address = numba.int8, numba.int64, numba.float32, numba.uintp
-    signature = numba.int32(flag, flag, size, size, size, scale, address, size, address, size, scale, address, size)  # fmt: skip
+    matrix = address, size  # and its row stride
+    signature = numba.int32(flag, flag, size, size, size, scale, *matrix, *matrix, scale, *matrix)
     call = numba.types.ExternalFunction(f"mindbert_{_SYMBOLS[a.dtype]}", signature)
 
     def run(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:

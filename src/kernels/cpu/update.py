@@ -22,7 +22,7 @@ def squared_norm(values: np.ndarray) -> float:
         block, partial = values[index * _BLOCK : (index + 1) * _BLOCK], f32(0)
         for i in range(len(block)):
             partial += block[i] * block[i]
-        total += partial
+        total += float(partial)
     return total
 
 
