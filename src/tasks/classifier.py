@@ -59,7 +59,7 @@ class Classification(Task):
 
     def prepare(self, data: dict[str, list[LabelledText]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         self.columns, names = state.get("columns"), self.saved_labels()
-        self.texts_per_item = len(self.columns[0]) if self.columns else 1
+        self.text_counts = (len(self.columns[0]),) if self.columns else (1, 2)  # other programs do not say
         kinds = {theirs: ours for ours, theirs in _PROBLEM_TYPES.items()}
         kind = kinds.get(self.saved.get("problem_type", ""), "regression" if len(names) == 1 else "classes")
         self.labels = LabelSet(kind, () if kind == "regression" else tuple(names), state.get("positive"))
@@ -114,7 +114,7 @@ class Classification(Task):
         return LabelledText(tuple(text.strip() for text in texts), None, "")
 
     def stream(self, source: Source) -> Iterable[LabelledText]:
-        if self.texts_per_item == 1 and not self.settings.text_columns and holds_only_texts(source):
+        if 1 in self.text_counts and not self.settings.text_columns and holds_only_texts(source):
             return super().stream(source)
         return self.read(source, "predict", self.settings, {"columns": self.columns})
 

@@ -43,9 +43,9 @@ class Model:
         return self.predictor(map(self._item, inputs))
 
     def _item(self, value: Any) -> Any:
-        texts, count = (value,) if isinstance(value, str) else value, self.task.texts_per_item
-        if not (isinstance(texts, Sequence) and len(texts) == count and all(isinstance(t, str) for t in texts)):
-            raise UserError(f"This model takes {'a text' if count == 1 else 'two texts'}, not {value!r:.80}.")
+        texts, counts = (value,) if isinstance(value, str) else value, self.task.text_counts
+        if not (isinstance(texts, Sequence) and len(texts) in counts and all(isinstance(t, str) for t in texts)):
+            raise UserError(f"This model takes {'a text' if 1 in counts else 'two texts'}, not {value!r:.80}.")
         return self.task.item(*texts)
 
 
@@ -60,7 +60,7 @@ def use(settings: Settings, texts: Sequence[str]) -> None:
     model = Model(settings)
     with tempfile.TemporaryDirectory() as scratch:
         if texts:
-            count = model.task.texts_per_item
+            count = model.task.text_counts[0]
             results = model.stream(texts[start : start + count] for start in range(0, len(texts), count))
         else:
             name = settings.predict_file

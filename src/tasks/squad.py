@@ -35,7 +35,7 @@ class Answering(Task):
 
     architecture = "BertForQuestionAnswering"
     record_labels = ("start_positions", "end_positions")
-    texts_per_item = 2
+    text_counts = (2,)
 
     @staticmethod
     def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[Question]:
@@ -43,7 +43,7 @@ class Answering(Task):
 
     @staticmethod
     def text(item: Question) -> str:
-        return f"{item.question} {item.context}"
+        return item.context
 
     def prepare(self, data: dict[str, list[Question]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         own = state if self.saved else {}

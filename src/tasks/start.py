@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ def start(kind: type[Task], settings: Settings) -> Start:
         data[stage] = task.from_records(list(records), stage)
     task.prepare(data, sources, state)
     if settings.eval_share:
-        data["train"], data["eval"] = _hold_out(data["train"], settings)
+        data["train"], data["eval"] = _hold_out(task, data["train"], settings)
     return Start(settings, task, data, sources, folder, network)
 
 
@@ -240,10 +241,14 @@ def _with_defaults(settings: Settings, folder: ModelFolder | None, network: Bert
     )
 
 
-def _hold_out(items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:
+def _hold_out(task: Task, items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:
+    """Items that share a text stay on one side, or the score would partly be one on training data."""
     count = max(1, round(settings.eval_share * len(items)))
     if count >= len(items):
         raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
-    held = np.random.default_rng(settings.seed).permutation(len(items)) < count
+    draws = np.random.default_rng(settings.seed).random(len(items))
+    by_text = dict(zip(map(task.text, items), draws))
+    held = np.zeros(len(items), bool)
+    held[np.argsort([by_text[task.text(item)] for item in items], kind="stable")[:count]] = True
     log.info("Holding out %s of %s training examples", f"{count:,}", f"{len(items):,}")
-    return [item for item, out in zip(items, held) if not out], [item for item, out in zip(items, held) if out]
+    return list(compress(items, ~held)), list(compress(items, held))

@@ -44,7 +44,7 @@ class Head(ABC):
 
     picked_share = 1.0  # the most of an example's tokens that the head reads
     output_rows: tuple[str, ...] = ("picks",)  # what a row is in each model output: "picks" or "examples"
-    texts_per_item = 1
+    text_counts: tuple[int, ...] = (1,)  # how many texts an item may have; the first is the usual number
     retrained: tuple[str, ...] = ()  # how the names begin of stored weights that do not fit
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
@@ -97,7 +97,7 @@ class Task(Head):
     @staticmethod
     @abstractmethod
     def text(item: Any) -> str:
-        """For telling the language, and whether the vocabulary suits it."""
+        """For telling the language, whether the vocabulary suits it, and which items to hold out together."""
 
     @staticmethod
     def settle(settings: Settings) -> Settings:
