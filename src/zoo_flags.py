@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .config import BERT_NETWORK, FINE_TUNING, TASK_DEFAULTS, BertConfig, Settings
+from .config import BERT_NETWORK, FINE_TUNING, TASK_DEFAULTS, BertConfig, Settings, flags_of
 from .data.files import Source
 from .errors import UserError
 from .zoo_stock import STOCK_CONFIGS, ZOO_NUMERICS
@@ -85,13 +85,14 @@ _ACTIVATIONS = {"gelu": "gelu_new", "fast_gelu": "quick_gelu"}  # the zoo's "gel
 def translate(task: str, values: dict[str, str]) -> dict[str, str]:
     """`values` under our names. Of two spellings the later wins, and either wins over a YAML block.
 
-    Empty values are left out, and unknown names pass through.
+    Empty values are left out. Unknown names pass through, to be refused.
     """
-    values = {name: text for name, text in values.items() if text}
     if task not in _ALL:
         return values
+    unknown = {name: "" for name in values if not _is_known(task, name)}
+    values = {name: text for name, text in values.items() if text}
     _check_script(task, values)
-    settings = _optimizer_block(values) | _network_block(values)
+    settings = unknown | _optimizer_block(values) | _network_block(values)
     values = {name: text for name, text in values.items() if name not in _BLOCKS}
     unused = _unused(task, values)
 
@@ -115,6 +116,10 @@ def translate(task: str, values: dict[str, str]) -> dict[str, str]:
 
 def _alias(task: str, name: str) -> Alias | None:
     return ALIASES[name] if name in ALIASES and task in ALIASES[name].tasks else None
+
+
+def _is_known(task: str, name: str) -> bool:
+    return name in flags_of(task) or name in _BLOCKS or _alias(task, name) is not None
 
 
 def _switch(values: dict[str, str], name: str) -> bool | None:
@@ -155,6 +160,8 @@ def _unused(task: str, values: dict[str, str]) -> dict[str, str]:
     on = {stage: _switch(values, name) for stage, name in switches.items()}
     on.setdefault("train", bool(files("train")))
     has_files = bool(files("train") or files("eval"))
+    if "eval_data_file_path" in unused and not files("eval") and (on["eval"] or not has_files):
+        raise UserError("Answers are scored on the questions' JSON, not on records. Give --eval_json_path.")
     for stage, switch in switches.items():
         if on[stage] and has_files and not files(stage):
             raise UserError(f"--{switch} is true, but there is no file for it. Give --{stage}_file.")
@@ -164,8 +171,6 @@ def _unused(task: str, values: dict[str, str]) -> dict[str, str]:
                 unused[name] = f"{switch} is not true"
     if has_files and not (files("train") or files("eval") or "predict_file" in values):
         raise UserError("There is nothing to do. Pass --do_train=true, --do_eval=true or both.")
-    if "eval_data_file_path" in unused and not (has_files or "predict_file" in values):
-        raise UserError("Answers are scored on the questions' JSON, not on records. Give --eval_json_path.")
 
     if files("train") or not has_files:
         ruled_out = ["load_finetune_checkpoint_path", "eval_ckpt"] if has_files else []
@@ -233,7 +238,7 @@ def read_config(task: str, path: str) -> dict[str, str]:
     if isinstance(document.get("optimizer_cfg"), dict):
         document = document.pop("optimizer_cfg") | document
     texts = {str(key): _text(path, str(key), value) for key, value in document.items()}
-    values = {name: text for name, text in texts.items() if text}
+    values = {name: text for name, text in texts.items() if text or not _is_known(task, name)}
 
     # Every zoo file has these. They must not cancel a file or a device count that a flag gives.
     for switch, subjects in {
