@@ -67,6 +67,8 @@ def compare(name, folder, wanted):
     gap = max(abs(a - b) for a, b in zip(losses(folder), losses(wanted), strict=True))
     ours, theirs = (json.loads((path / "metrics.json").read_text()) for path in (folder, wanted))
     whole = (folder / "model").is_dir() and all(ours[key] == theirs[key] for key in ("eval_examples", "train_tokens"))
+    if (wanted / "predictions.jsonl").exists():
+        whole &= len({(path / "predictions.jsonl").read_text().count("\n") for path in (folder, wanted)}) == 1
     return name, f"losses differ by {gap:.1e} at most", whole and gap <= TOLERANCE
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress_bar(**options: Any) -> tqdm:
+def progress_bar(shown: bool, **options: Any) -> tqdm:
     """A log file keeps every redraw, so there it is drawn once a minute."""
     seconds = 1 if sys.stderr.isatty() else 60
-    return tqdm(mininterval=seconds, miniters=1, **options)
+    return tqdm(disable=not shown, mininterval=seconds, miniters=1, **options)
 
 
 @contextmanager

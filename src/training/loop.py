@@ -72,7 +72,7 @@ class Trainer:
         # The plain kernels' dropout comes from the device's generator.
         ms.set_seed(hash((self.settings.seed, progress.step, self.ranks.rank)) % (2**31 - 1) + 1)
         recent: deque[dict[str, float]] = deque(maxlen=50)
-        bar = progress_bar(total=self.steps, initial=progress.step, unit="update", smoothing=0.05)
+        bar = progress_bar(self.ranks.leads, total=self.steps, initial=progress.step, unit="update", smoothing=0.05)
         with bar, deferred_signals() as self._signals:
             self._evaluate_if_due()  # a checkpoint may come just before an epoch's scores
             while progress.step < self.steps and not self._out_of_patience():

@@ -77,7 +77,8 @@ class _Screen(io.TextIOBase):
         return self.terminal
 
     def write(self, text: str) -> int:
-        self.tether.send("bar", text)
+        if text:
+            self.tether.send("bar", text)
         return len(text)
 
 

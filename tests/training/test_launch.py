@@ -62,9 +62,10 @@ def test_two_hosts_pretrain_as_one_process_does(spawn, small_bert, tmp_path):
     hosts, text = ["127.0.0.1", "127.0.0.2"], sample("pretrain")
     servers = [{"server_id": h, "device": [{"device_id": "0", "rank_id": str(n)}]} for n, h in enumerate(hosts)]
     (tmp_path / "rank table.json").write_text(json.dumps({"server_list": servers}))
-    flags = {"model": small_bert, "eval_file": sample("pretrain", "eval"), "seq_length": 64, "train_steps": 8}
+    flags = {"model": small_bert, "eval_file": text, "seq_length": 20, "train_steps": 8}
     flags |= {"precision": "fp32", "device_target": "CPU", "keep_best": True}
     wanted = command("pretrain", tmp_path / "one", train_file=text, train_batch_size=16, **flags)
+    assert wanted["eval_examples"] > 128  # so the ranks exchange predictions more than once
 
     launcher = ["bash", ROOT / "scripts" / "run_distributed_pretrain_ascend.sh", text, "rank table.json"]
     words = arguments("pretrain", output_dir="two hosts", train_batch_size=4, accumulation_steps=2, **flags)[1:]
