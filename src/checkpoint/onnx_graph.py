@@ -10,11 +10,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ..config import RELATIVE_DISTANCE, SIGMOID_GELUS, BertConfig
-from ..kernels.plain import HIDDEN_SCORE
 from .files import Weights
 
 INPUTS = ("input_ids", "input_mask", "token_type_ids")
 _OPSET, _IR_VERSION = 17, 8  # the first with LayerNormalization
+_HIDDEN_SCORE = -1e9  # added to the score of a padding key
 
 
 def onnx_model(task: str, config: BertConfig, weights: Weights) -> onnx.ModelProto:
@@ -82,7 +82,7 @@ class _Bert:
             x = op("Add", x, op("Gather", self.weights["bert.embeddings.position_table"], places))
         x = self.norm(x, "bert.embeddings.norm")
         padding = op("Sub", 1.0, op("Cast", op("Unsqueeze", mask, [1, 2]), to=TensorProto.FLOAT))
-        hidden_keys = op("Mul", padding, HIDDEN_SCORE)  # [batch, 1, 1, length]
+        hidden_keys = op("Mul", padding, _HIDDEN_SCORE)  # [batch, 1, 1, length]
         for index in range(self.config.num_hidden_layers):
             layer = f"bert.encoder.layers.{index}"
             context = self.attention(x, f"{layer}.attention", hidden_keys, distances)
