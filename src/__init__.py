@@ -32,8 +32,9 @@ def load(model: str | Path, task: str = "auto", **settings: Any) -> "Model":
     from .tasks.inference import Model
     from .tasks.start import command_for
 
-    command = command_for(str(model)) if task == "auto" else task
-    return Model(make_settings(command, {"model": model, **settings}))
+    if task == "auto":
+        task = command_for(make_settings("predict", {"model": model, "network": settings.get("network")}))
+    return Model(make_settings(task, {"model": model, **settings}))
 
 
 def train(task: str, **settings: Any) -> Result | None:

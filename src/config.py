@@ -135,7 +135,7 @@ class Settings:
     encoding: str = _data("utf-8", "encoding of the files, such as gbk", *RUNS, *_USE, *_TEXT)
     skip_bad_rows: bool = _data(False, "list malformed rows and go on without them", *RUNS, *_TEXT)
     cache_dir: str = _data("", "for tokenised corpora and records (default: ~/.cache/mindbert)")
-    seq_length: int | None = _data(None, "most tokens seen at once", *RUNS, *_USE, "prepare", within=(8, 2**16))
+    seq_length: int | None = _data(None, "most tokens seen at once", *_LOADS, within=(8, 2**16))
     text_columns: str = _data("", "one or two names or numbers, such as a,b", "classifier", "predict")
     label_column: str = _data("", "a name or a number", "classifier")
     problem_type: str = _data(

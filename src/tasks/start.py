@@ -24,6 +24,7 @@ from ..kernels import Kernels
 from ..training.engine import Engine
 from ..training.run_folder import digest_files
 from .registry import HEADS, TASKS
+from .stand_in import with_stand_in_vocabulary
 from .task import Task
 
 log = logging.getLogger(__name__)
@@ -76,8 +77,8 @@ class Start:
 
 
 def start(kind: type[Task], settings: Settings) -> Start:
-    settings = kind.settle(settings)
     folder = _open(settings.model, settings) if settings.model else None
+    settings = kind.settle(with_stand_in_vocabulary(settings, folder))
     tokenizer = _tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
         settings = _with_sample(settings, language_of(tokenizer.vocab) if tokenizer else "en")
@@ -120,7 +121,7 @@ def open_model(settings: Settings) -> Start:
     if not settings.model:
         raise UserError("Name the model with --model: a hub name, a model folder or a checkpoint file.")
     folder = _open(settings.model, settings)
-    name = settings.task if settings.task in HEADS else _trained_task(folder)
+    name = settings.task if settings.task in HEADS else _trained_task(folder, settings)
     tokenizer, kind = _tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
     settings = replace(settings, task=name)
     settings = replace(settings, seq_length=_seq_length(settings, folder, folder.config))
@@ -130,17 +131,25 @@ def open_model(settings: Settings) -> Start:
     return Start(settings, task, {}, {}, folder, _network(settings, folder, tokenizer))
 
 
-def command_for(model: str) -> str:
+def command_for(settings: Settings) -> str:
     """The command that suits a model's head."""
-    folder = ModelFolder.open(model)
-    if _trained_task(folder) != "pretrain":
+    architectures = _open(settings.model, settings).saved.get("architectures") or []
+    if any(TASKS[name].architecture in architectures for name in config.FINE_TUNING):
         return "predict"
-    return "embed" if folder.saved.get("architectures") == ["BertModel"] else "fill-mask"
+    return "embed" if architectures == ["BertModel"] else "fill-mask"
 
 
-def _trained_task(folder: ModelFolder) -> str:
+def _trained_task(folder: ModelFolder, settings: Settings) -> str:
     architectures = folder.saved.get("architectures") or []
-    return next((name for name, kind in TASKS.items() if kind.architecture in architectures), "pretrain")
+    names = [name for name, kind in TASKS.items() if kind.architecture in architectures]
+    if names == ["classifier", "ner"]:  # the zoo's checkpoints of the two look alike
+        if not settings.label_file_path:
+            raise UserError(
+                f"{folder.name} could be a classifier or a tagger. Put `classifier` in its file name, or give a "
+                "tagger's --label_file_path."
+            )
+        return "ner"
+    return names[0] if names else "pretrain"
 
 
 def _open(name: str, settings: Settings) -> ModelFolder:
