@@ -57,8 +57,17 @@ def made_once(path: Path, make: Callable[[], Any]) -> Any:
     if not path.exists():
         with sole_writer(path.parent):
             if not path.exists():
-                write_text(path, json.dumps(make()))
+                value = make()
+                sync(path.parent.glob("[!.]*"))
+                write_text(path, json.dumps(value))
     return Source(str(path)).json_value(path)
+
+
+def sync(paths: Iterable[Path]) -> None:
+    """Data must be on the disk before a manifest says that it is."""
+    for path in paths:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def map_array(path: Path, dtype: Any, *shape: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ..checkpoint.atomic import write_text
 from ..errors import UserError
-from .cache import cache_folder, check_size, sole_writer, stamp
+from .cache import cache_folder, check_size, sole_writer, stamp, sync
 from .corpus import FORMAT_VERSION, MANIFEST, SHARD_TOKENS, Corpus, Manifest, shard_name
 from .documents import check_counts, documents_after
 from .files import Source
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 VOCABULARY = "vocabulary or lower-casing"  # its key in `made_from`
 
-_CHARACTERS_AT_ONCE = 500_000
+_CHARACTERS_AT_ONCE = 200_000
 _CHUNKS_AT_ONCE = 2  # one keeps every core busy while the other's ids are collected
 _SECONDS_BETWEEN_SAVES = 10
 
@@ -90,7 +90,9 @@ class _Writer:
         tokenizer.save(self.folder)
         self.unsaved.update(self.folder.glob("*.json"))
         self._cut_back()
-        with tqdm(desc="tokenise", initial=manifest.tokens, unit="token", unit_scale=True, leave=False, delay=2) as bar:
+        with tqdm(
+            desc="tokenise", initial=manifest.tokens, unit="token", unit_scale=True, leave=False, delay=2, disable=None
+        ) as bar:
             for chunk in _tokenised(source, tokenizer, manifest):
                 self._add(chunk)
                 bar.update(len(chunk.tokens))
@@ -142,9 +144,8 @@ class _Writer:
             file.write(values.data)
 
     def _save(self, source: Source) -> None:
-        while self.unsaved:
-            with self.unsaved.pop().open("rb") as file:
-                os.fsync(file.fileno())
+        sync(self.unsaved)
+        self.unsaved.clear()
         self.manifest.skipped = list(dict.fromkeys(self.manifest.skipped + source.skipped))  # a resume meets some again
         write_text(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
         self.saved_at = time.monotonic()

@@ -65,7 +65,7 @@ class MaskedRecords:
         if widths != [widths[0]] * 3 + [widths[3]] * 3 + [1] or "f" in kinds:
             raise UserError(f"{self.name}: the widths or types of {_COLUMNS} do not match. Write the records again.")
         found = _Survey(0, 0, 0.0)
-        for first in trange(0, len(self), _ROWS_AT_ONCE, desc="check records", leave=False, delay=2):
+        for first in trange(0, len(self), _ROWS_AT_ONCE, desc="check records", leave=False, delay=2, disable=None):
             ids, mask, types, positions, originals, weights, labels = (
                 column[first : first + _ROWS_AT_ONCE] for column in self.columns
             )
@@ -104,7 +104,9 @@ def write_mindrecord(examples: Examples, folder: Path) -> list[Path]:
         return padded
 
     paths = []
-    for number, first in enumerate(trange(0, len(examples), _ROWS_A_FILE, desc="write", unit="file", delay=2)):
+    for number, first in enumerate(
+        trange(0, len(examples), _ROWS_A_FILE, desc="write", unit="file", delay=2, disable=None)
+    ):
         paths.append(path := folder / f"part-{number:05}.mindrecord")
         if not (done := path.with_suffix(".done")).exists():
             writer = FileWriter(str(path), overwrite=True)

@@ -73,7 +73,7 @@ def _converted(source: Source, cache_dir: str) -> tuple[Path, dict[str, Any]]:
 def _convert(files: dict[Path, str], folder: Path, name: str) -> dict[str, Any]:
     layout: dict[str, tuple[str, int]] = {}
     rows, digest = 0, hashlib.sha256()
-    for path, kind in tqdm(files.items(), "read records", unit="file", leave=False, delay=2):
+    for path, kind in tqdm(files.items(), "read records", unit="file", leave=False, delay=2, disable=None):
         for columns in _batches(path, kind):
             found = {key: (values.dtype.name, values.shape[1]) for key, values in columns.items()}
             if rows and found != layout:

@@ -26,6 +26,16 @@ class Words(NamedTuple):
     spans: list[tuple[int, int]]  # [words], in characters
 
 
+class _NormalForms(dict[int, str]):
+    """A table for `str.translate` that fills itself: BERT's normaliser looks at one character at a time."""
+
+    def __init__(self, normalizer: normalizers.Normalizer) -> None:
+        self.normalizer = normalizer
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, self.normalizer.normalize_str(*_encodable([chr(code)])))
+
+
 class Tokenizer:
     def __init__(self, path: Path, options: dict[str, Any], lower_case: bool | None, training: bool) -> None:
         """`path` is a vocab.txt or a tokenizer.json; `options` is the model's tokenizer_config.json."""
@@ -56,6 +66,9 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        self._normal_forms = _NormalForms(self._backend.normalizer)
+        self._bare = tokenizers.Tokenizer(self._backend.model)  # for text that is normalised already
+        self._bare.pre_tokenizer = self._backend.pre_tokenizer
 
     def fingerprint(self) -> str:
         """Equal for tokenizers that give equal ids, whichever file they came from."""
@@ -66,8 +79,11 @@ class Tokenizer:
         return self._backend.encode_batch(_encodable(texts), add_special_tokens=False)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self._backend.encode_batch_fast(_encodable(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        """As `encode` gives them. Normalising by table keeps no offsets, which saves a third of the time."""
+        if any(not token.special for token in self._backend.get_added_tokens_decoder().values()):
+            return [encoding.ids for encoding in self.encode(texts)]
+        normal = [text.translate(self._normal_forms) for text in texts]
+        return [encoding.ids for encoding in self._bare.encode_batch_fast(normal, add_special_tokens=False)]
 
     def words(self, texts: Sequence[str]) -> list[Words]:
         """Splits at spaces, punctuation and Chinese characters. Every other character is in some word."""

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _MOST_CHARACTERS = 200_000_000  # more text would hardly change the pieces
 _MOST_WORDS = 1_000_000
 _COVERAGE = 0.9999  # of the text's characters; the rarest become [UNK]
+_SMALL_TEXT = 1_000_000  # characters; too few to tell which are rare
 _LONGEST_WORD = 100  # the tokenizer turns longer ones into [UNK]
 _WORD_START = "\u2581"  # sentencepiece's mark
 
@@ -41,7 +42,7 @@ def _count_words(source: Source, lower_case: bool) -> Counter[str]:
     normalizer, splitter = normalizers.BertNormalizer(lowercase=lower_case), pre_tokenizers.BertPreTokenizer()
     sizes = {path: path.stat().st_size + 1 for path in source.paths()}
     runs, total, cut = Counter[str](), sum(sizes.values()), False
-    for path, size in tqdm(sizes.items(), "count words", unit="file", leave=False, delay=2):
+    for path, size in tqdm(sizes.items(), "count words", unit="file", leave=False, delay=2, disable=None):
         budget = _MOST_CHARACTERS * size / total
         for _, document in documents_after(replace(source, pattern=str(path)), (0, 0)):
             if budget < 0:
@@ -68,7 +69,7 @@ def _alphabet(words: Counter[str], lower_case: bool) -> list[str]:
             counts[character] += count
     letters = string.digits + (string.ascii_lowercase if lower_case else string.ascii_letters)
     kept, uncovered = set(letters + string.punctuation), counts.total()
-    enough = (1 - _COVERAGE) * uncovered
+    enough = (1 - _COVERAGE) * uncovered if uncovered > _SMALL_TEXT else 0
     for character, count in counts.most_common():
         if uncovered > enough:
             kept.add(character)

@@ -102,3 +102,8 @@ def test_public_files_are_read_whole(data, caplog, name, total, empty):
     caplog.set_level(logging.INFO)
     assert len(list(read_documents(Source(str(data / name))))) == total - empty
     assert caplog.messages == [f"{data / name}: left out {empty} empty documents"] * bool(empty)
+
+
+def test_lone_sentences_between_blank_lines_are_not_run_together(tmp_path):
+    (tmp_path / "text").write_text("\n\n".join(ENGLISH[0]) + "\n\n")
+    assert list(read_documents(Source(str(tmp_path / "text")))) == [[sentence] for sentence in ENGLISH[0]]

@@ -70,9 +70,7 @@ def test_googles_own_files(data, read):
 
 def test_the_fingerprint_follows_the_rows_and_not_the_place(tmp_path):
     def fingerprint(name, rows):
-        return records_fingerprint(
-            Source(str(write_tfrecord(tmp_path / name, rows))), str(tmp_path / "cache")
-        )
+        return records_fingerprint(Source(str(write_tfrecord(tmp_path / name, rows))), str(tmp_path / "cache"))
 
     assert fingerprint("a", ROWS) == fingerprint("b", ROWS) != fingerprint("a", ROWS[1:])
 
