@@ -44,7 +44,7 @@ def inputs(architecture, examples):
     else:
         batch["labels"] = tags
     if architecture == "BertForPreTraining":
-        batch["next_sentence_label"] = labels
+        batch["next_sentence_label"] = np.where(labels < 0, IGNORED, labels)
     return {name: torch.from_numpy(array) for name, array in batch.items()}
 
 

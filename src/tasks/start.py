@@ -26,6 +26,7 @@ from ..training.run_folder import digest_files
 from .registry import HEADS, TASKS
 from .stand_in import with_stand_in_vocabulary
 from .task import Task
+from .vocabulary import check_vocabulary, open_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +80,10 @@ class Start:
 def start(kind: type[Task], settings: Settings) -> Start:
     folder = _open(settings.model, settings) if settings.model else None
     settings = kind.settle(with_stand_in_vocabulary(settings, folder))
-    tokenizer = _tokenizer(settings, folder) if folder or settings.vocab_file_path else None
+    tokenizer = open_tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
         settings = _with_sample(settings, language_of(tokenizer.vocab) if tokenizer else "en")
-        tokenizer = tokenizer and _tokenizer(settings, folder)
+        tokenizer = tokenizer and open_tokenizer(settings, folder)
 
     patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
     sources = {stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p}
@@ -97,7 +98,7 @@ def start(kind: type[Task], settings: Settings) -> Start:
         folder, tokenizer = _published(settings, language_of(next(iter(texts.values()))), tokenizer)
     assert tokenizer
     for stage, sample in texts.items():
-        _check_vocabulary(tokenizer, sample, sources[stage].pattern)
+        check_vocabulary(tokenizer, sample, sources[stage].pattern)
     network = _network(settings, folder, tokenizer)
     settings = _with_defaults(settings, folder, network)
 
@@ -122,7 +123,7 @@ def open_model(settings: Settings) -> Start:
         raise UserError("Name the model with --model: a hub name, a model folder or a checkpoint file.")
     folder = _open(settings.model, settings)
     name = settings.task if settings.task in HEADS else _trained_task(folder, settings)
-    tokenizer, kind = _tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
+    tokenizer, kind = open_tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
     settings = replace(settings, task=name)
     settings = replace(settings, seq_length=_seq_length(settings, folder, folder.config))
     task = kind(settings, tokenizer, folder.saved)
@@ -167,21 +168,6 @@ def _sample(kind: type[Task], items: list[Any]) -> list[str]:
     return [kind.text(item)[:_SAMPLED_CHARACTERS] for item in items[:: len(items) // _SAMPLED_ITEMS + 1]]
 
 
-def _tokenizer(settings: Settings, folder: ModelFolder | None) -> Tokenizer:
-    own, training = Path(settings.vocab_file_path).expanduser(), bool(settings.train_file)
-    if settings.vocab_file_path and not own.is_file():
-        raise UserError(f"{own}: no such file. --vocab_file_path takes a vocab.txt or a tokenizer.json.")
-    if folder is None:
-        return Tokenizer(own, {}, settings.do_lower_case, training)
-    tokenizer = folder.tokenizer(settings.do_lower_case, training, own if settings.vocab_file_path else None)
-    if settings.vocab_file_path and folder.vocabulary:
-        theirs = folder.tokenizer().vocab
-        moved = [token for token, index in tokenizer.vocab.items() if theirs.get(token, index) != index]
-        if moved or tokenizer.size != max(theirs.values()) + 1:  # new words in [unused] places are fine
-            raise UserError(f"{own} is not the vocabulary of {folder.name}. Leave out --vocab_file_path.")
-    return tokenizer
-
-
 def _published(settings: Settings, language: str, own: Tokenizer | None) -> tuple[ModelFolder | None, Tokenizer]:
     """The start of a run without --model."""
     size = settings.bert_network
@@ -191,22 +177,12 @@ def _published(settings: Settings, language: str, own: Tokenizer | None) -> tupl
             raise UserError(f"No published {size} model is named for language {language!r}. Give one as --model.")
         log.info("Starting from the published %s", name)
         folder = _open(name, settings)
-        return folder, _tokenizer(settings, folder)
+        return folder, open_tokenizer(settings, folder)
     if not settings.train_file:
         raise UserError("There is nothing to score but random weights. Give --model or --train_file.")
     name = settings.vocab_file_path or config.PUBLISHED_MODELS["base", language]
     log.info("Starting from random weights of the %s size, with the vocabulary of %s", size, name)
-    return None, own or _tokenizer(settings, ModelFolder.open(name, with_weights=False))
-
-
-def _check_vocabulary(tokenizer: Tokenizer, texts: list[str], name: str) -> None:
-    ids = [token for encoded in tokenizer.ids(texts) for token in encoded]
-    if (unknown := ids.count(tokenizer.unk)) > config.MAX_UNKNOWN_SHARE * len(ids):
-        example = config.PUBLISHED_MODELS["base", language_of(texts)]
-        raise UserError(
-            f"{name}: the vocabulary turns {unknown / len(ids):.0%} of this text into [UNK]. Give a --model made "
-            f"for its language, such as {example}, and check --encoding and --do_lower_case."
-        )
+    return None, own or open_tokenizer(settings, ModelFolder.open(name, with_weights=False))
 
 
 def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenizer) -> BertConfig:
