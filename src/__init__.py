@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .config import make_settings
+from .config import RUNS, USES, Settings, make_settings
 from .errors import UserError
 
 if TYPE_CHECKING:
@@ -34,12 +34,22 @@ def load(model: str | Path, task: str = "auto", **settings: Any) -> "Model":
 
     if task == "auto":
         task = command_for(make_settings("predict", {"model": model, "network": settings.get("network")}))
-    return Model(make_settings(task, {"model": model, **settings}))
+    return Model(_settings(task, USES, {"model": model, **settings}))
 
 
 def train(task: str, **settings: Any) -> Result | None:
     """Runs "pretrain", "classifier", "ner" or "squad" with these flags. A dry run returns None."""
     from .tasks.run import run
 
-    finished = run(make_settings(task, settings))
+    finished = run(_settings(task, RUNS, settings))
     return finished and Result(*finished)
+
+
+def _settings(task: str, allowed: tuple[str, ...], values: dict[str, Any]) -> Settings:
+    from . import zoo_flags
+
+    if task not in allowed:
+        raise UserError(f"The task must be one of {', '.join(allowed)}, not {task!r}.")
+    path = values.pop("config_path", None)
+    from_file = zoo_flags.translate(task, zoo_flags.read_config(task, str(path))) if path else {}
+    return make_settings(task, from_file | values)

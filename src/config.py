@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
@@ -39,6 +40,8 @@ class BertConfig:
             value = getattr(self, key.name)
             if key.type is int and not (isinstance(value, int) and value > 0):
                 raise UserError(f"{key.name} must be a positive whole number, not {value!r}.")
+            if key.type is bool and not isinstance(value, bool):
+                raise UserError(f"{key.name} must be true or false, not {value!r}.")
             if key.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise UserError(f"{key.name} must be a number from 0 to below 1, not {value!r}.")
         if self.hidden_size % self.num_attention_heads:
@@ -105,8 +108,8 @@ RELATIVE_DISTANCE = 16  # NEZHA tells distances apart up to this one
 # The commands that take a flag, by the short names used below.
 RUNS = tuple(TASK_DEFAULTS)
 FINE_TUNING = RUNS[1:]
-_USE, _TEXT = ("predict", "fill-mask", "embed"), ("prepare", "vocab")
-_LOADS = (*RUNS, *_USE, "prepare", "export")
+USES, _TEXT = ("predict", "fill-mask", "embed"), ("prepare", "vocab")
+_LOADS = (*RUNS, *USES, "prepare", "export")
 _COUNT, _SHARE = (1, 2**31), (0, 1)
 
 
@@ -130,13 +133,13 @@ class Settings:
 
     train_file: str = _data("", "file, folder or glob to train on", *RUNS, *_TEXT)
     eval_file: str = _data("", "file, folder or glob to score on")
-    predict_file: str = _data("", "file, folder or glob to predict on", *FINE_TUNING, *_USE)
+    predict_file: str = _data("", "file, folder or glob to predict on", *FINE_TUNING, *USES)
     eval_share: float = _data(0.0, "share of the training file to hold out", *FINE_TUNING, within=(0, 0.9))
-    encoding: str = _data("utf-8", "encoding of the files, such as gbk", *RUNS, *_USE, *_TEXT)
+    encoding: str = _data("utf-8", "encoding of the files, such as gbk", *RUNS, *USES, *_TEXT)
     skip_bad_rows: bool = _data(False, "list malformed rows and go on without them", *RUNS, *_TEXT)
     cache_dir: str = _data("", "for tokenised corpora and records (default: ~/.cache/mindbert)")
     seq_length: int | None = _data(None, "most tokens seen at once", *_LOADS, within=(8, 2**16))
-    text_columns: str = _data("", "one or two names or numbers, such as a,b", "classifier", "predict")
+    text_columns: str = _data("", "one or two names or numbers, such as a,b", "classifier", *USES)
     label_column: str = _data("", "a name or a number", "classifier")
     problem_type: str = _data(
         "auto", "what the labels are", "classifier", choices=("auto", "classes", "multi_label", "regression")
@@ -194,17 +197,17 @@ class Settings:
     file_format: str = _output("mindir", "what to write", "export", choices=("mindir", "onnx", "ckpt"))
 
     device_target: str = _device(
-        "auto", "auto takes what is there", *RUNS, *_USE, choices=("auto", "CPU", "GPU", "Ascend")
+        "auto", "auto takes what is there", *RUNS, *USES, choices=("auto", "CPU", "GPU", "Ascend")
     )
-    device_id: int = _device(0, "which accelerator", *RUNS, *_USE)
+    device_id: int = _device(0, "which accelerator", *RUNS, *USES)
     device_num: int = _device(1, "devices, on all hosts together", within=_COUNT)
     rank_table_file: str = _device("", "the hosts and their devices")
     host: str = _device("", "this host's server_id in the rank table (default: found by address)")
     port: int | None = _device(None, "on the first host, where the ranks meet", within=(1, 65535))
     dry_run: bool = _device(False, "print how the ranks would start, and stop")
-    precision: str = _device("auto", "of matrix products", *RUNS, *_USE, choices=("auto", "fp32", "bf16", "fp16"))
+    precision: str = _device("auto", "of matrix products", *RUNS, *USES, choices=("auto", "fp32", "bf16", "fp16"))
     loss_scale: float = _device(LOSS_SCALE, "the first one, in fp16", within=_COUNT)
-    kernels: str = _device("auto", "cpu is the fast set", *RUNS, *_USE, choices=("auto", "cpu", "mindspore"))
+    kernels: str = _device("auto", "cpu is the fast set", *RUNS, *USES, choices=("auto", "cpu", "mindspore"))
     recompute: bool = _device(False, "run each layer twice, to save memory")
 
     def __post_init__(self) -> None:
@@ -266,8 +269,15 @@ def make_settings(task: str, values: dict[str, Any]) -> Settings:
         close = " or --".join(difflib.get_close_matches(name, flags))
         hint = f"Did you mean --{close}?" if close else "See --help."
         raise UserError(f"--{name} is not a setting of `{task}`. {hint}")
-    texts = {name: str(value) for name, value in values.items() if value is not None and value != ""}
+    texts = {name: _as_typed(value) for name, value in values.items() if value is not None and value != ""}
     return Settings(task, **{name: _convert(flags[name], text) for name, text in texts.items()})
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, dict):
+        return json.dumps(value)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else os.path.expanduser(str(value))  # noqa: PTH111
+    return f"./{text}" if text.startswith("~") else text  # a file's name, then, which pathlib would refuse
 
 
 def _convert(flag: Field, text: str) -> Any:

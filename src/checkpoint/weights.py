@@ -50,7 +50,7 @@ def load_weights(
     if new:
         heads = _modules(stored_names(name)[0] for name in new)
         if new_head_seed is None:
-            raise UserError(f"{folder.name} has no trained {heads}. Give --train_file, or a model that has.")
+            raise UserError(f"{folder.name} has no trained {heads}. Give a model that has.")
         log.info("New weights, to be trained: %s", heads)
         draw_weights(new, folder.config.initializer_range, new_head_seed)
     if stored:

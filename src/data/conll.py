@@ -96,6 +96,8 @@ def _check_token_is_first(rows: list[Row]) -> None:
         found = "numbers"
     elif "O" in firsts and all(map(is_entity_tag, firsts)) and not is_entity_tag(rows[0].columns[-1]):
         found = "tags"
+    elif len(firsts) > 4 and 2 * sum(first.count(" ") > 1 for first in firsts) > len(firsts):
+        found = "whole sentences"
     else:
         return
     raise UserError(f"{rows[0].place}: the first column holds {found}. Put the token first and its tag last.")

@@ -3,9 +3,12 @@
 import bz2
 import glob
 import gzip
+import io
+import itertools
 import json
 import logging
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -48,10 +51,9 @@ class Source:
 
     def lines(self, path: Path, limit: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[str, str]]:
         """Yields ("path:number", line without its line end)."""
-        opener = _OPENERS.get(path.suffix.lower(), open)
-        remedy = "Name the file's encoding with --encoding (gbk, utf-16, cp1252, ...)."
+        remedy = "If it is text at all, name its encoding with --encoding (gbk, utf-16, cp1252, ...)."
         try:
-            with opener(path, "rt", encoding=self.encoding, errors="surrogateescape") as file:
+            with self._open(path) as file:
                 for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
                     place, line = f"{path}:{number}", line.removesuffix("\n")
                     if len(line) > limit:
@@ -63,6 +65,12 @@ class Source:
             raise UserError(f"{path}: this is not {self.encoding} text. {remedy}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
+
+    def _open(self, path: Path) -> IO[str]:
+        return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=self.encoding, errors="surrogateescape")
+
+    def last_pass(self) -> None:
+        """Says that the next reading of the lines is the last one."""
 
     def json_lines(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yields (place, object) for each line that is not blank."""
@@ -103,6 +111,31 @@ class Source:
 class _EveryRow(Source):
     def reject(self, place: str, cause: str) -> None:
         raise UserError(f"{place}: {cause}. Correct it: rows to predict on are never skipped.")
+
+    def without_skipping(self) -> Source:
+        return self
+
+
+class StandardInput(_EveryRow):
+    """Readers look at a file's start before they read it, so lines are kept until the `last_pass`."""
+
+    def __init__(self, encoding: str) -> None:
+        super().__init__("standard input", encoding)
+        self._lines, self._keeping = super().lines(Path(self.pattern), MAX_JSON_CHARACTERS), True
+
+    def paths(self) -> list[Path]:
+        return [Path(self.pattern)]
+
+    def lines(self, path: Path, limit: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[str, str]]:
+        kept, lines = itertools.tee(self._lines)
+        self._lines = kept if self._keeping else iter(())
+        return lines
+
+    def _open(self, path: Path) -> IO[str]:
+        return io.TextIOWrapper(sys.stdin.buffer, self.encoding, "surrogateescape")
+
+    def last_pass(self) -> None:
+        self._keeping = False
 
 
 def _parse_json(text: str, place: str) -> Any:

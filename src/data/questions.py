@@ -56,7 +56,8 @@ def read_questions(source: Source, *, need_answers: bool = True) -> list[Questio
     if not questions:
         raise UserError(f"{source.pattern}: there are no questions. Check the file.")
     impossible = sum(question.impossible for question in questions)
-    log.info("%s: %d questions, %d of them marked as having no answer", source.pattern, len(questions), impossible)
+    marked = f", {impossible} of them marked as having no answer" * need_answers
+    log.info("%s: %d questions%s", source.pattern, len(questions), marked)
     for note, places in notes.items():
         log.log(logging.INFO if note == _PLACED else logging.WARNING, "%d %s; first: %s", len(places), note, places[0])
     return questions

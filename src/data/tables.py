@@ -68,7 +68,7 @@ def read_table(
     A header is recognised by `names` (as `name_key` gives them) or, with `guess_header`, by being unlike the
     rows below it. With `may_be_plain`, a file that is not clearly a table is one column, a line a row.
     """
-    if _suffix(path) in (".json", ".jsonl", ".ndjson"):
+    if format_suffix(path) in (".json", ".jsonl", ".ndjson"):
         return _json_table(source, path)
     lines = list(source.lines(path))
     first = next((line.strip() for _, line in lines if line.strip()), "")
@@ -79,7 +79,7 @@ def read_table(
     if lines and re.fullmatch("sep=[\t;,]", lines[0][1]):  # Excel's own hint
         separator = lines.pop(0)[1][-1]
     if may_be_plain and not _has_columns(path, lines, separator, names):
-        if _suffix(path) in SHEET_SUFFIXES:
+        if format_suffix(path) in SHEET_SUFFIXES:
             return _one_column(source, path, lines, separator, names)
         return Table(path, ("1",), [Row(place, {"1": line.strip()}) for place, line in lines])
 
@@ -93,7 +93,7 @@ def read_table(
     return _fit(source, path, rows[at].cells, rows[at + 1 :])
 
 
-def _suffix(path: Path) -> str:
+def format_suffix(path: Path) -> str:
     """The extension that names the format: ".csv" for "Reviews.CSV.gz"."""
     return Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
 
@@ -103,7 +103,7 @@ def _suffix(path: Path) -> str:
 
 def json_records(source: Source, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields (place, object)."""
-    if _suffix(path) in (".jsonl", ".ndjson") or not _is_one_value(source, path):
+    if format_suffix(path) in (".jsonl", ".ndjson") or not _is_one_value(source, path):
         yield from source.json_lines(path)
         return
     value = source.json_value(path)
@@ -229,7 +229,7 @@ def _has_columns(path: Path, lines: Lines, separator: str, names: Set[str]) -> b
     top = [line.split(separator) for line in sample[: MAX_TITLE_ROWS + 1]]
     if any(_known(cells, names) >= 2 for cells in top):
         return True
-    if separator != "\t" and _suffix(path) not in SHEET_SUFFIXES:
+    if separator != "\t" and format_suffix(path) not in SHEET_SUFFIXES:
         return False
     if top and _known(top[0], names):
         return any(top[0][1:])

@@ -38,15 +38,15 @@ def entity_ranges(tags: Iterable[str]) -> list[tuple[int, int, str]]:
     return ranges
 
 
-def legal_sequences(tags: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which tag may follow which [from, to], which may come first, and which last."""
+def legal_sequences(tags: Sequence[str], maybe_iob1: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which tag may follow which [from, to], which may come first, and which last. In IOB1, I- may begin an entity."""
     prefixes, labels = [tag[0].upper() for tag in tags], np.array([tag[2:] for tag in tags])
     begun = {label for prefix, label in zip(prefixes, labels) if prefix == "B"}
     ended = {label for prefix, label in zip(prefixes, labels) if prefix in "EL"}
+    if maybe_iob1 and not ended:
+        begun = set()
     is_open = np.array([prefix in "BIM" for prefix in prefixes], bool)
-    continues = np.array(
-        [prefix in "IMEL" and label in begun for prefix, label in zip(prefixes, labels)], bool
-    )
+    continues = np.array([prefix in "IMEL" and label in begun for prefix, label in zip(prefixes, labels)], bool)
     may_stop = ~is_open | np.array([label not in ended for label in labels], bool)
     same_entity = is_open[:, None] & (labels[:, None] == labels)
     return np.where(continues, same_entity, may_stop[:, None]), ~continues, may_stop

@@ -1,5 +1,6 @@
 """One text or a pair, to a class, several labels or a number."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from ..kernels import Kernels
 from ..training.evaluation import Evaluation
 from .scoring import score_classes, score_label_sets, score_numbers
 from .task import Encoded, Outputs, Prediction, Task, label_tables
+
+log = logging.getLogger(__name__)
 
 _PROBLEM_TYPES = {  # as config.json spells them
     "classes": "single_label_classification",
@@ -58,35 +61,51 @@ class Classification(Task):
         return " ".join(item.texts)
 
     def prepare(self, data: dict[str, list[LabelledText]], sources: dict[str, Source], state: dict[str, Any]) -> None:
-        self.columns, names = state.get("columns"), self.saved_labels()
+        self.columns, self.labels = state.get("columns"), self._saved_label_set(state)
+        self.centre, self.spread, self.counts_cuts = 0.0, 1.0, not data
+        if data.get("train"):
+            self._learn_labels(data["train"])
+            count = len(data["train"][0].texts)  # records have no columns to name
+            self.columns = self.columns or Columns(("text", "text_pair")[:count], "label")
         self.text_counts = (len(self.columns[0]),) if self.columns else (1, 2)  # other programs do not say
-        kinds = {theirs: ours for ours, theirs in _PROBLEM_TYPES.items()}
-        kind = kinds.get(self.saved.get("problem_type", ""), "regression" if len(names) == 1 else "classes")
-        self.labels = LabelSet(kind, () if kind == "regression" else tuple(names), state.get("positive"))
-        if "train" in data:
-            labels = LabelSet.of(data["train"], self.settings.problem_type)
-            numbered = tuple(map(str, range(self.settings.num_class or 0)))
-            if labels.kind == "classes" and set(labels.names) < set(numbered):  # some class has no row
-                labels = LabelSet("classes", numbered)
-            if not self.saved or labels.kind != kind or set(labels.names) != set(self.labels.names):
-                self.labels, self.retrained = labels, ("classifier.",)
-            self.notes.append(f"Labels: {self.labels}")
         for stage in data.keys() - {"predict"}:
             data[stage] = [row for row, _ in self.labels.parse_all(data[stage], sources[stage])]
-        self._set_scale(data.get("train"))
+        if data.get("train") and self.labels.kind == "regression":
+            # A head's outputs move by about 1 in a run, so prices or years are learned in standard units.
+            values = np.array([self.labels.parse(row) for row in data["train"]])
+            self.centre, self.spread = float(values.mean()), float(values.std()) or 1.0
         for stage, rows in data.items():
-            if cut := sum(sum(map(len, ids)) > self._room(ids) for ids in self._ids(rows)):
+            if cut := self._count_cut(self._ids(rows)):
                 self.note(f"{stage}: --seq_length {self.seq_length} cuts {cut:,} of {len(rows):,} examples.")
 
-    def _set_scale(self, rows: list[LabelledText] | None) -> None:
-        """A new head's outputs are near 0 and move by about 1 in a run, so numbers such as prices or years
-        are learned in standard units. Saving folds these into the head."""
-        self.centre, self.spread = 0.0, 1.0
-        if rows and self.retrained and self.labels.kind == "regression":
-            values = np.array([self.labels.parse(row) for row in rows])
-            self.centre, self.spread = float(values.mean()), float(values.std()) or 1.0
+    def _saved_label_set(self, state: dict[str, Any]) -> LabelSet:
+        names = self.saved_labels()
+        kinds = {theirs: ours for ours, theirs in _PROBLEM_TYPES.items()}
+        kind = kinds.get(self.saved.get("problem_type", ""), "regression" if len(names) == 1 else "classes")
+        return LabelSet(kind, () if kind == "regression" else tuple(names), state.get("positive"))
+
+    def saved_labels(self) -> list[str]:
+        """Unnamed classes, LABEL_0 and so on, go by their numbers, as they did in the training file."""
+        names = super().saved_labels()
+        numbers = [str(number) for number in range(len(names))]
+        return numbers if names == [f"LABEL_{number}" for number in numbers] else names
+
+    def _learn_labels(self, rows: list[LabelledText]) -> None:
+        """A trained head stays if it has just these labels. One for numbers never does: its units may differ."""
+        labels, count = LabelSet.of(rows, self.settings.problem_type), self.settings.num_class
+        if count and labels.kind == "classes" and count != len(labels.names):
+            numbered = tuple(map(str, range(count)))
+            if not set(labels.names) < set(numbered):
+                raise UserError(f"--num_class is {count}, but {rows[0].place} and the rows after it have {labels}.")
+            labels = LabelSet("classes", numbered)
+            log.info("By --num_class, there are %s", labels)
+        same = (labels.kind, set(labels.names)) == (self.labels.kind, set(self.labels.names))
+        if not (self.saved and same and labels.names):
+            self.labels, self.retrained = labels, ("classifier.",)
+        self.notes.append(f"Labels: {self.labels}")
 
     def weights_to_save(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Folds the units of regression into the head."""
         weight, bias = "classifier.dense.weight", "classifier.dense.bias"
         scaled = {weight: weights[weight] * self.spread, bias: weights[bias] * self.spread + self.centre}
         return weights | {name: array.astype(np.float32) for name, array in scaled.items()}
@@ -114,13 +133,16 @@ class Classification(Task):
         return LabelledText(tuple(text.strip() for text in texts), None, "")
 
     def stream(self, source: Source) -> Iterable[LabelledText]:
-        if 1 in self.text_counts and not self.settings.text_columns and holds_only_texts(source):
+        trained = self.columns and self.columns[0]
+        if 1 in self.text_counts and not self.settings.text_columns and holds_only_texts(source, trained):
             return super().stream(source)
         return self.read(source, "predict", self.settings, {"columns": self.columns})
 
     def encode(self, items: Sequence[LabelledText], training: bool) -> list[Encoded]:
-        encoded = []
-        for item, texts in zip(items, self._ids(items)):
+        encoded, all_ids = [], self._ids(items)
+        if self.counts_cuts:  # a run has counted them already
+            self.warn_if_cut(self._count_cut(all_ids), len(items))
+        for item, texts in zip(items, all_ids):
             room = self._room(texts)
             # The longer text of a pair gives way first.
             first = texts[0][: room - min(sum(map(len, texts[1:])), room // 2)]
@@ -134,6 +156,9 @@ class Classification(Task):
             [text.words.ids if isinstance(text, Tokenised) else own for text, own in zip(item.texts, ids)]
             for item in items
         ]
+
+    def _count_cut(self, items: list[list[list[int]]]) -> int:
+        return sum(sum(map(len, texts)) > self._room(texts) for texts in items)
 
     def _room(self, texts: list[list[int]]) -> int:
         return self.seq_length - 1 - len(texts)

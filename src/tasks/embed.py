@@ -1,6 +1,5 @@
 """Vectors for texts: the mean of their tokens' ([CLS] and [SEP] included), [CLS]'s, the pooler's, or each token's."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +11,6 @@ from ..data.example import Example
 from ..finetune_eval_model import BertVectors
 from ..kernels import Kernels
 from .task import Encoded, Head, Outputs, Prediction
-
-log = logging.getLogger(__name__)
 
 
 class Embedding(Head):
@@ -30,8 +27,7 @@ class Embedding(Head):
             ids, types = self.tokenizer.join(encoding.ids[:room])
             picks = np.arange(len(ids) if self.settings.pooling in ("mean", "tokens") else 1, dtype=np.int32)
             encoded.append(Encoded([Example(ids, types, picks)], encoding))
-        if cut := sum(len(item.places) > room for item in encoded):
-            log.warning("--seq_length %d cuts %d of %d texts.", self.seq_length, cut, len(items))
+        self.warn_if_cut(sum(len(item.places) > room for item in encoded), len(items))
         return encoded
 
     def decode(self, item: str, encoded: Encoded, outputs: list[Outputs]) -> Prediction:

@@ -1,5 +1,6 @@
 """The likeliest tokens for each [MASK] in a text."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from ..config import BertConfig
 from ..data.example import Example
 from ..kernels import Kernels
 from .task import Encoded, Head, Outputs, Prediction
+
+log = logging.getLogger(__name__)
 
 MASK = "[MASK]"
 
@@ -38,6 +41,8 @@ class FillMask(Head):
                 for start, picks in windows.items()
             ]
             encoded.append(Encoded(examples))
+        if bare := sum(bool(text.strip()) and MASK not in text for text in items):
+            log.warning("%d of %d texts have no %s, in capitals, to fill.", bare, len(items), MASK)
         return encoded
 
     def decode(self, item: str, encoded: Encoded, outputs: list[Outputs]) -> Prediction:

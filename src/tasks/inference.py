@@ -2,10 +2,9 @@
 
 import itertools
 import json
-import shutil
+import logging
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,13 @@ import numpy as np
 
 from ..checkpoint.atomic import replacing
 from ..config import Settings
-from ..data.files import Source
+from ..data.files import Source, StandardInput
 from ..errors import UserError
 from ..training.devices import open_device
 from .start import open_model
 from .task import Prediction, Predictor
+
+log = logging.getLogger(__name__)
 
 
 class Model:
@@ -34,7 +35,7 @@ class Model:
         self.predictor = Predictor(self.task, begun.engine(open_device(settings)))
 
     def __call__(self, inputs: Any) -> Any:
-        if isinstance(inputs, str | tuple):
+        if isinstance(inputs, str | tuple | Mapping) or not isinstance(inputs, Iterable):
             return next(self.stream([inputs]))
         return list(self.stream(inputs))
 
@@ -57,22 +58,22 @@ def use(settings: Settings, texts: Sequence[str]) -> None:
         raise UserError("Give texts as arguments, as --predict_file or on standard input.")
     if settings.output and settings.pooling == "tokens":
         raise UserError("--output holds one vector a text. Leave it out, or choose another --pooling.")
+    if settings.output and Path(settings.output).is_dir():
+        raise UserError(f"--output {settings.output} is a folder. Name a file, such as vectors.npy.")
     model = Model(settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        if texts:
-            count = model.task.text_counts[0]
-            results = model.stream(texts[start : start + count] for start in range(0, len(texts), count))
-        else:
-            name = settings.predict_file
-            if name in ("", "-"):  # readers look at a file's start before they read it, so a pipe will not do
-                name = f"{scratch}/standard input"
-                with Path(name).open("wb") as copy:
-                    shutil.copyfileobj(sys.stdin.buffer, copy)
-            results = model.predictor(model.task.stream(Source(name, settings.encoding)))
-        if settings.output:
-            _write_vectors(Path(settings.output), results, model.width)
-        else:
-            _write_lines(results)
+    if texts:
+        count = model.task.text_counts[0]
+        if len(model.task.text_counts) > 1 < len(texts):
+            log.info("This model does not say if it takes pairs, so each text goes alone. For pairs, give a file.")
+        results = model.stream(texts[start : start + count] for start in range(0, len(texts), count))
+    else:
+        piped = settings.predict_file in ("", "-")
+        source = StandardInput(settings.encoding) if piped else Source(settings.predict_file, settings.encoding)
+        results = model.predictor(model.task.stream(source))
+    if settings.output:
+        _write_vectors(Path(settings.output), results, model.width)
+    else:
+        _write_lines(results)
 
 
 def _write_lines(results: Iterable[Prediction]) -> None:

@@ -5,7 +5,7 @@ A word's tag sits on its first token.
 """
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..data.example import NOTHING, Example
 from ..data.files import Source
 from ..data.recorded import Record, Tokenised, read_tag_names
 from ..data.tags import entity_ranges, is_entity_tag, legal_sequences
-from ..data.texts import read_texts
+from ..data.texts import read_texts, stream_texts
 from ..data.tokenizer import Words
 from ..dataset import Batch
 from ..errors import UserError
@@ -38,7 +38,7 @@ class Tagging(Task):
     @staticmethod
     def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[TaggedText]:
         if stage == "predict":
-            return [TaggedText(text, (), source.pattern) for text in read_texts(source)]
+            return [TaggedText(text, (), source.pattern) for text in read_texts(source, state.get("by_word", False))]
         examples, by_word = read_tagged(source)
         if stage == "eval" and state.get("by_word", by_word) != by_word:
             raise UserError(f"{source.pattern}: only one of this file and the training data has B- and I- tags.")
@@ -72,7 +72,7 @@ class Tagging(Task):
             self.note(f"Labels: {', '.join(types)}")
         # Other programs' models may have bare labels: each word is then an entity of its own.
         self.tags = [label if is_entity_tag(label) else f"B-{label}" for label in self.labels]
-        self.legal = legal_sequences(self.tags)
+        self.legal = legal_sequences(self.tags, maybe_iob1="train" not in data and "mindbert" not in self.saved)
         if self.tags and "eval" in data:
             data["eval"] = [item for item in data["eval"] if self._is_known(item, sources["eval"])]
 
@@ -106,6 +106,9 @@ class Tagging(Task):
 
     def item(self, *texts: str) -> TaggedText:
         return TaggedText(texts[0], (), "")
+
+    def stream(self, source: Source) -> Iterable[TaggedText]:
+        return map(self.item, stream_texts(source, self.settings.text_columns, self.by_word))
 
     def model_inputs(self, batch: Batch) -> tuple:
         if not self.with_lstm:

@@ -49,21 +49,17 @@ class Answering(Task):
         own = state if self.saved else {}
         self.longest_answer = own.get("max_answer_length", _ANSWER_TOKENS)
         self.threshold: float | None = own.get("null_threshold")  # None: always answer
-        data = {stage: [item for item in items if isinstance(item, Question)] for stage, items in data.items()}
+        train = [item for item in data.get("train", []) if isinstance(item, Question)]  # not records
         if "train" in data:
-            answers = [answer.text for item in data["train"] for answer in item.answers[:1]]
+            answers = [answer.text for item in train for answer in item.answers[:1]]
             lengths = [len(ids) for ids in self.tokenizer.ids(answers)]
             self.longest_answer = max(_ANSWER_TOKENS, math.ceil(np.quantile(lengths or [0], 0.995)))
-            self.threshold = 0.0 if any(item.impossible for item in data["train"]) else None
+            self.threshold = 0.0 if any(item.impossible for item in train) else None
         elif not own and any(item.impossible for item in data.get("eval", [])):
             self.threshold = 0.0  # another program's model does not say whether it may abstain
         if self.settings.null_threshold is not None:
             self.threshold = self.settings.null_threshold
         self.longest_answer = self.settings.max_answer_length or self.longest_answer
-        for stage, items in data.items():
-            questions = self.tokenizer.ids([item.question for item in items])
-            if cut := sum(len(ids) > self._question_room for ids in questions):
-                self.note(f"{stage}: {cut:,} questions are cut to {self._question_room} tokens.")
 
     @property
     def _question_room(self) -> int:
@@ -100,8 +96,9 @@ class Answering(Task):
     def encode(self, items: Sequence[Question], training: bool) -> list[Encoded]:
         distinct = list(dict.fromkeys(item.context for item in items))
         contexts = {text: (e.ids, e.offsets) for text, e in zip(distinct, self.tokenizer.encode(distinct))}
-        encoded, unplaced = [], []
-        for item, question in zip(items, self.tokenizer.ids([item.question for item in items])):
+        encoded, unplaced, questions = [], [], self.tokenizer.ids([item.question for item in items])
+        self.warn_if_cut(sum(len(ids) > self._question_room for ids in questions), len(items), "questions")
+        for item, question in zip(items, questions):
             question, (context, offsets) = question[: self._question_room], contexts[item.context]
             room = self.seq_length - 3 - len(question)
             # Windows overlap by half at least, so every token is covered, with context on both sides.
@@ -142,6 +139,8 @@ class Answering(Task):
                 score = math.exp(best - np.logaddexp.reduce(logits.astype(np.float64), 0).sum())
         prediction = {"id": item.id, "answer": item.context[start:end], "start": start, "end": end}
         prediction["score"] = round(score, 6)
+        if not item.id:
+            del prediction["id"]
         if self.threshold is not None and outputs:
             prediction |= {"null_margin": round(null - best, 4), "best_span": prediction["answer"]}
             if null - best > self.threshold:

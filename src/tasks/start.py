@@ -55,8 +55,8 @@ class Start:
         identity = {key: value for key, value in settings.in_use().items() if key not in _NOT_IDENTITY}
         identity["total_batch_size"] = settings.total_batch_size
         identity |= {f"{stage}_file": self.task.fingerprint(source) for stage, source in self.sources.items()}
-        if settings.vocab_file_path:
-            identity["vocab_file_path"] = digest_files([Path(settings.vocab_file_path).expanduser()])
+        for name in identity.keys() & {"vocab_file_path", "label_file_path"}:
+            identity[name] = digest_files([Path(identity[name]).expanduser()])
         if self.folder:
             local = Path(self.folder.name).expanduser().exists()
             identity["model"] = digest_files(self.folder.files) if local else self.folder.name
@@ -91,6 +91,8 @@ def start(kind: type[Task], settings: Settings) -> Start:
     recorded = [stage for stage, source in sources.items() if kind.record_labels and is_records(source)]
     if recorded and not folder:
         raise UserError("Records hold token ids, not text. Name the model that they were made for with --model.")
+    if "train" in recorded:
+        state.pop("columns", None)  # those of an earlier training
     data = {stage: [] if stage in recorded else kind.read(sources[stage], stage, settings, state) for stage in sources}
     texts = {stage: _sample(kind, items) for stage, items in data.items()}
 
@@ -112,6 +114,9 @@ def start(kind: type[Task], settings: Settings) -> Start:
         records = read_rows(sources[stage], settings.cache_dir, tokenizer, kind.record_labels)
         data[stage] = task.from_records(list(records), stage)
     task.prepare(data, sources, state)
+    for stage in (stage for stage, items in data.items() if not len(items)):
+        raise UserError(f"{sources[stage].pattern}: no row is left once the bad ones are skipped. Correct them.")
+    _check_segments(task, network)
     if settings.eval_share:
         data["train"], data["eval"] = _hold_out(task, data["train"], settings)
     return Start(settings, task, data, sources, folder, network)
@@ -201,6 +206,12 @@ def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenize
     return network
 
 
+def _check_segments(task: Task, network: BertConfig) -> None:
+    pairs = task.settings.next_sentence if task.settings.task == "pretrain" else task.text_counts == (2,)
+    if pairs and network.type_vocab_size < 2:
+        raise UserError("This task reads two texts, but the model's type_vocab_size is 1. Give another model.")
+
+
 def _seq_length(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> int:
     positions = network.max_position_embeddings
     if settings.seq_length and settings.seq_length > positions:
@@ -228,12 +239,11 @@ def _with_defaults(settings: Settings, folder: ModelFolder | None, network: Bert
 
 def _hold_out(task: Task, items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:
     """Items that share a text stay on one side, or the score would partly be one on training data."""
-    count = max(1, round(settings.eval_share * len(items)))
-    if count >= len(items):
-        raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
     draws = np.random.default_rng(settings.seed).random(len(items))
     by_text = dict(zip(map(task.text, items), draws))
-    held = np.zeros(len(items), bool)
-    held[np.argsort([by_text[task.text(item)] for item in items], kind="stable")[:count]] = True
-    log.info("Holding out %s of %s training examples", f"{count:,}", f"{len(items):,}")
+    draws = np.array([by_text[task.text(item)] for item in items])
+    held = draws <= np.sort(draws)[max(1, round(settings.eval_share * len(items))) - 1]
+    if held.all():
+        raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
+    log.info("Holding out %s of %s training examples", f"{held.sum():,}", f"{len(items):,}")
     return list(compress(items, ~held)), list(compress(items, held))

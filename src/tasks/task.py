@@ -62,12 +62,16 @@ class Head(ABC):
     @abstractmethod
     def decode(self, item: Any, encoded: Encoded, outputs: list[Outputs]) -> Prediction: ...
 
+    def warn_if_cut(self, cut: int, count: int, what: str = "texts") -> None:
+        if cut:
+            log.warning("--seq_length %d cuts %d of %d %s.", self.seq_length, cut, count, what)
+
     def item(self, *texts: str) -> Any:
         return texts[0]
 
     def stream(self, source: Source) -> Iterable[Any]:
         """The items of a file to predict on, read as they are needed where the format allows."""
-        return map(self.item, stream_texts(source))
+        return map(self.item, stream_texts(source, self.settings.text_columns))
 
     def model_inputs(self, batch: Batch) -> tuple:
         return batch.inputs

@@ -52,13 +52,8 @@ class Group(Ranks):
         self.rank, self.count = communication.get_rank(), communication.get_group_size()
         self._all_reduce = all_reduce = ops.AllReduce(ops.ReduceOp.SUM)
 
-        def sum_bucket(bucket: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            flat = all_reduce(ops.cat([gradient.reshape(-1) for gradient in bucket]))
-            sums, start = [], 0
-            for gradient in bucket:
-                sums.append(flat[start : start + gradient.size].reshape(gradient.shape))
-                start += gradient.size
-            return tuple(sums)
+        def sum_bucket(bucket: tuple[Tensor, ...]) -> Tensor:
+            return all_reduce(ops.cat([gradient.reshape(-1) for gradient in bucket]))
 
         self._sum_bucket = ms.jit(sum_bucket)
 
@@ -69,7 +64,13 @@ class Group(Ranks):
         return self._sum(values).tolist()
 
     def sum_gradients(self, gradients: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(total for bucket in buckets(gradients) for total in self._sum_bucket(ms.mutable(bucket)))
+        sums = []
+        for bucket in buckets(gradients):
+            flat, start = self._sum_bucket(ms.mutable(bucket)), 0
+            for gradient in bucket:  # compiled, these slices would take a CPU as long as the sum itself
+                sums.append(flat[start : start + gradient.size].reshape(gradient.shape))
+                start += gradient.size
+        return tuple(sums)
 
     def gather(self, value: Any) -> list[Any]:
         """Each rank writes its bytes into its own stretch of a row of zeros, and the rows are summed."""

@@ -148,7 +148,7 @@ def test_a_single_column_may_have_cells_of_several_lines(read):
 
 
 def test_prediction_never_skips_a_row(read):
-    with pytest.raises(UserError, match=r"csv:2: .*can be skipped"):
+    with pytest.raises(UserError, match=r"csv:2: .*never skipped"):
         read("id,text\n1,a, b\n", need_labels=False, skip=True)
 
 

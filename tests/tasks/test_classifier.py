@@ -1,9 +1,12 @@
 import json
 import random
+import shutil
 
 import pytest
 
 import src as mindbert
+from scripts import peer
+from src.cli import main
 from tests.support import begin, command, json_lines, refusal, sample
 
 QUICK = {"learning_rate": 3e-3, "train_steps": 100, "train_batch_size": 16}
@@ -76,3 +79,41 @@ def test_a_held_out_share_and_cut_examples_are_reported(small_bert, tmp_path, ca
     assert (metrics["eval_examples"], metrics["steps"]) == (20, 4)
     assert "--seq_length 8 cuts" in capsys.readouterr().err
     assert "Kept the best model" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_regression_model_can_go_on_in_other_units(small_bert, tmp_path):
+    model = small_bert
+    for unit in 1e5, 1.0:
+        records = [{"text": text, "score": (0.5 + len(present)) * unit + 0.25} for text, present in rows(64)]
+        _, predictions = fit(tmp_path / str(unit), model, write(tmp_path / "rows.jsonl", records), eval_file="")
+        assert [line["label"] for line in predictions] == pytest.approx([r["score"] for r in records], abs=0.6 * unit)
+        model = tmp_path / str(unit) / "run" / "model"
+
+
+def test_predict_reads_the_columns_that_training_did(small_bert, tmp_path, capsys):
+    records = [{"title": text, "text": "the road", "label": "lake" in present} for text, present in rows(16)]
+    path = write(tmp_path / "rows.jsonl", records)
+    _, want = fit(tmp_path, small_bert, path, text_columns="title", train_steps=3, seq_length=8)
+    capsys.readouterr()
+    assert main(["predict", f"--model={tmp_path / 'run' / 'model'}", f"--predict_file={path}"]) == 0
+    assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == want
+    assert main(["predict", f"--model={tmp_path / 'run' / 'model'}", "the " * 20]) == 0
+    assert "--seq_length 8 cuts 1 of 1" in capsys.readouterr().err
+
+
+def test_another_programs_model_takes_pairs_and_numbered_labels(small_bert, tmp_path, capsys):
+    model = tmp_path / "model"
+    peer.load("BertForSequenceClassification", small_bert).save_pretrained(model)
+    shutil.copy(small_bert / "vocab.txt", model)
+    records = [{"text": "the road", "text_pair": word, "label": number % 2} for number, word in enumerate(WORDS)]
+    path = write(tmp_path / "pairs.jsonl", records)
+    assert command("classifier", tmp_path / "scores", model=model, eval_file=path)["eval_examples"] == 3
+    capsys.readouterr()
+    assert main(["predict", f"--model={model}", f"--predict_file={path}"]) == 0
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert lines == mindbert.load(model)([("the road", word) for word in WORDS])
+
+    write(path, [record | {"label": "other"} for record in records])
+    assert "no row is left" in refusal(
+        capsys, "classifier", tmp_path / "no", model=model, eval_file=path, skip_bad_rows=1
+    )

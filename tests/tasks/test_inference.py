@@ -1,6 +1,7 @@
 import io
 import itertools
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose
 import src as mindbert
 from scripts import peer
 from src.cli import main
+from src.data.files import StandardInput
+from src.data.texts import stream_texts
 from tests.support import sample
 
 TEXTS = ["The mayor met Grace Lin.", "", "Ben walked to the lake and then to the old bank in Gullhaven."]
@@ -33,6 +36,29 @@ def test_arguments_files_standard_input_and_python_agree(tagger, tmp_path, capsy
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\n".join(TEXTS).encode())))
     for way in TEXTS, ["--predict_file", tmp_path / "texts.txt"], []:
         assert printed(capsys, "predict", "--model", tagger, *way) == want
+
+
+def test_standard_input_is_not_kept(monkeypatch):
+    class Endless(io.RawIOBase):
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            buffer[:1000] = (b"x" * 99 + b"\n") * 10
+            return 1000
+
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(Endless())))
+    tracemalloc.start()
+    assert sum(1 for _ in itertools.islice(stream_texts(StandardInput("utf-8")), 50_000)) == 50_000
+    assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    tracemalloc.stop()
+
+
+def test_a_tables_text_column_is_read_not_its_lines(tagger, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text(f'id,note,text\n1,the road,"{TEXTS[0]}"\n')
+    flags = ["predict", "--model", tagger, "--predict_file", tmp_path / "rows.csv"]
+    assert [line["text"] for line in printed(capsys, *flags)] == [TEXTS[0]]
+    assert [line["text"] for line in printed(capsys, *flags, "--text_columns", "note")] == ["the road"]
 
 
 def test_results_come_before_the_input_ends(tagger):
@@ -82,5 +108,8 @@ def test_a_missing_head_is_refused_by_name(small_bert, tagger):
         mindbert.load(tagger, "fill-mask")
     with pytest.raises(mindbert.UserError, match=r"bert\.pooler"):
         mindbert.load(tagger, "embed", pooling="pooled")
-    with pytest.raises(mindbert.UserError, match="takes a text"):
-        mindbert.load(tagger)(("a", "b"))
+    with pytest.raises(mindbert.UserError, match="one of predict"):
+        mindbert.load(tagger, "classifier")
+    for wrong in ("a", "b"), {"text": "a"}, None:
+        with pytest.raises(mindbert.UserError, match="takes a text"):
+            mindbert.load(tagger)(wrong)

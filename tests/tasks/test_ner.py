@@ -1,9 +1,12 @@
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
 
+import src as mindbert
+from scripts import peer
 from src.data.entities import Span, TaggedText, read_tagged
 from src.data.files import Source
 from src.tasks.scoring import score_entities
@@ -74,7 +77,17 @@ def test_bare_tags_are_scored_by_word(small_bert, tmp_path):
     sentence = "the DET\nmayor NOUN\ndoesn't AUX\nvisit VERB\nlake NOUN\ncamp NOUN\n. PUNCT\n\n"
     (tmp_path / "pos.txt").write_text(sentence * 8)
     files = {"train_file": tmp_path / "pos.txt", "eval_file": tmp_path / "pos.txt"}
+    files["predict_file"] = files["eval_file"]
     assert command("ner", tmp_path / "run", model=small_bert, **files, **QUICK | {"train_steps": 40})["accuracy"] == 100
+    assert [len(line["entities"]) for line in json_lines(tmp_path / "run" / "predictions.jsonl")] == [7] * 8
+
+
+def test_another_programs_model_may_begin_an_entity_with_i(small_bert, tmp_path):
+    model = peer.load("BertForTokenClassification", small_bert, id2label=dict(enumerate(["O", "B-PER", "I-PER"])))
+    model.classifier.bias.data[:] = model.classifier.bias.new_tensor([20, 0, 25])
+    model.save_pretrained(tmp_path)
+    shutil.copy(VOCAB, tmp_path / "vocab.txt")
+    assert [entity["text"] for entity in mindbert.load(tmp_path)("Ben")["entities"]] == ["Ben"]
 
 
 def test_chinese_runs_on_its_own_sample(tmp_path):
@@ -95,6 +108,7 @@ def test_mistakes_stop_the_run_before_training(small_bert, tmp_path, capsys):
     (tmp_path / "none.conll").write_text("a O\nb O\n")
     assert "new.conll:3: the label 'PLANET'" in message(eval_file=tmp_path / "new.conll")
     assert "bad.conll:2" in message(train_file=tmp_path / "bad.conll")
+    assert "whole sentences" in message(train_file=sample("classifier"))
     assert "nothing to learn" in message(train_file=tmp_path / "none.conll")
     assert "missing.txt: no such file" in message(eval_file=tmp_path / "missing.txt")
     assert "[UNK]" in message(train_file=sample("ner", language="zh"))

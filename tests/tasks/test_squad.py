@@ -54,5 +54,6 @@ def test_it_learns_to_answer_and_to_abstain(small_bert, tmp_path):
 
 def test_questions_on_one_context_are_held_out_together(small_bert, tmp_path):
     data = begin("squad", tmp_path, model=small_bert, train_file=sample("squad"), eval_share=0.5).begun.data
-    assert len(data["train"]) == len(data["eval"]) == 18
-    assert len({item.context for item in data["train"]} & {item.context for item in data["eval"]}) <= 1
+    assert len(data["train"]) + len(data["eval"]) == 36
+    assert 18 <= len(data["eval"]) <= 22
+    assert not {item.context for item in data["train"]} & {item.context for item in data["eval"]}
