@@ -17,7 +17,7 @@ from ..dataset import Batch, Updates
 from ..errors import Interrupted, UserError
 from .console import deferred_signals, progress_bar
 from .engine import Engine, arrays_of
-from .optimizers import Optimizer, rate_factor
+from .optimizers import Optimizer, learning_rate
 from .ranks import ALONE, Ranks
 from .run_folder import RunFolder
 
@@ -105,9 +105,10 @@ class Trainer:
         if not math.isfinite(loss + norm):
             raise _diverged("The loss or its gradient", progress.step + 1)
 
-        rate = rate_factor(progress.step, self.steps, settings.warmup_ratio, settings.decay_power)
+        rate = learning_rate(progress.step, self.steps, settings)
+        share = rate / (settings.learning_rate or 1.0)  # of the peak: the CRF has a peak of its own
         clip = min(1.0, settings.max_grad_norm / (norm + 1e-6)) if settings.max_grad_norm else 1.0
-        self._apply(gradients, self.optimizer.pace(progress.step, rate, clip / scale)).asnumpy()
+        self._apply(gradients, self.optimizer.pace(progress.step, share, clip / scale)).asnumpy()
 
         if fp16:
             progress.clean_updates = (progress.clean_updates + 1) % LOSS_SCALE_WINDOW
@@ -118,7 +119,7 @@ class Trainer:
         return {
             "step": progress.step,
             "loss": loss,
-            "learning_rate": rate * (settings.learning_rate or 0.0),
+            "learning_rate": rate,
             "grad_norm": norm,
             "tokens": tokens,
             "seconds": round(seconds, 6),
