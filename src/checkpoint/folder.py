@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from ..atomic import replacing
 from ..config import BertConfig
 from ..data.files import Source
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
 from . import zoo
-from .atomic import replacing
 from .files import READERS, Weights, read_weights, refuse_tensorflow, weight_file_names
 from .hub import SMALL_FILES, VOCABULARIES, download
 from .names import COUNTERS, TIED, current_spelling, stored_names

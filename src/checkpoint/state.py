@@ -10,8 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ..atomic import replacing
 from ..errors import UserError
-from .atomic import replacing
 
 log = logging.getLogger(__name__)
 

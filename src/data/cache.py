@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from ..checkpoint.atomic import write_text
+from ..atomic import write_text
 from ..errors import UserError
 from .files import Source
 

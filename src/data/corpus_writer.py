@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..checkpoint.atomic import write_text
+from ..atomic import write_text
 from ..errors import UserError
 from .cache import cache_folder, check_size, sole_writer, stamp, sync
 from .corpus import FORMAT_VERSION, MANIFEST, SHARD_TOKENS, Corpus, Manifest, shard_name

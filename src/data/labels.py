@@ -105,9 +105,7 @@ class LabelSet:
     def _name(self, label: str) -> str:
         name = self._by_spelling.get(label) or self._by_spelling.get(_key(label))
         if name is None:
-            raise ValueError(
-                f"the label {label[:60]!r} is not among those of training ({_listed(self.names)})"
-            )
+            raise ValueError(f"the label {label[:60]!r} is not among those of training ({_listed(self.names)})")
         return name
 
     @cached_property
@@ -135,9 +133,7 @@ def _kind(counts: Counter[str], places: dict[str, str]) -> str:
     if 2 * sum(recurs) > len(recurs):
         return "multi_label"
     if any(recurs) or (joined and separator == SEPARATORS[0]):  # a name may hold a comma, but seldom a bar
-        raise UserError(
-            f"{places[joined[0]]}: {joined[0][:60]!r} could be one class or several labels. {_ASK}"
-        )
+        raise UserError(f"{places[joined[0]]}: {joined[0][:60]!r} could be one class or several labels. {_ASK}")
     return "classes"
 
 

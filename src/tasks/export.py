@@ -12,7 +12,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from ..checkpoint.atomic import replacing
+from ..atomic import replacing
 from ..checkpoint.files import Weights
 from ..checkpoint.folder import description, files_beside, save_description
 from ..checkpoint.zoo import NEVER, to_zoo

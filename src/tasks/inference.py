@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint.atomic import replacing
+from ..atomic import replacing
 from ..config import Settings
 from ..data.files import Source, StandardInput
 from ..errors import UserError

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import config
-from ..checkpoint.atomic import write_text
+from ..atomic import write_text
 from ..checkpoint.folder import ModelFolder
 from ..config import Settings
 from ..data.cache import digest, made_once, sole_writer

@@ -123,16 +123,7 @@ class Pretraining(Task):
     def loss_inputs(self, batch: Batch) -> tuple:
         pairs = np.where(batch.present > 0, batch.labels[:, 0], -1)
         words = batch.pick_labels, (batch.pick_labels >= 0).astype(np.float32)
-        return (
-            batch.ids,
-            batch.mask,
-            batch.types,
-            pairs,
-            batch.packing[3],
-            *words,
-            batch.packing,
-            batch.shares,
-        )
+        return (batch.ids, batch.mask, batch.types, pairs, batch.packing[3], *words, batch.packing, batch.shares)
 
     def encode(self, items: Sequence[Example], training: bool) -> list[Encoded]:
         return [Encoded([example]) for example in items]

@@ -187,9 +187,7 @@ def _entity_mistakes(text: str, missed: list[Span], wrong: dict[Span, float]) ->
         shown.add(meant)
         yield Mistake(_in_context(text, span), name(meant), name(span), confidence)
     # Nothing was predicted here, so there is no confidence to rank these by.
-    yield from (
-        Mistake(_in_context(text, span), name(span), NONE, 0.0) for span in missed if span not in shown
-    )
+    yield from (Mistake(_in_context(text, span), name(span), NONE, 0.0) for span in missed if span not in shown)
 
 
 def _in_context(text: str, span: Span) -> str:

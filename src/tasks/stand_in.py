@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..checkpoint.atomic import write_text
+from ..atomic import write_text
 from ..checkpoint.folder import ModelFolder
 from ..config import PUBLISHED_MODELS, Settings
 from ..data.cache import cache_folder, sole_writer

@@ -53,6 +53,8 @@ class Start:
         """All that decides the run's result. Files count by their contents, wherever they lie."""
         settings = self.settings
         identity = {key: value for key, value in settings.in_use().items() if key not in _NOT_IDENTITY}
+        if settings.network:
+            identity["network"] = settings.network_overrides  # however it was spaced
         identity["total_batch_size"] = settings.total_batch_size
         identity |= {f"{stage}_file": self.task.fingerprint(source) for stage, source in self.sources.items()}
         for name in identity.keys() & {"vocab_file_path", "label_file_path"}:

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..checkpoint.atomic import writing
+from ..atomic import writing
 from ..errors import UserError
 from .cluster import Cluster
 from .run_folder import differences

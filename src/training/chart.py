@@ -67,10 +67,7 @@ def _means(losses: Sequence[float], run: int) -> Points:
 def _smooth(points: Points, reach: int) -> Points:
     """A centred mean that narrows at the start, where a lopsided one would hide the steep first fall."""
     values = [loss for _, loss in points]
-    return [
-        (update, fmean(values[i - min(i, reach) : i + min(i, reach) + 1]))
-        for i, (update, _) in enumerate(points)
-    ]
+    return [(update, fmean(values[i - min(i, reach) : i + min(i, reach) + 1])) for i, (update, _) in enumerate(points)]
 
 
 def _round_step(span: float) -> float:

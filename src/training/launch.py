@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..checkpoint.atomic import writing
+from ..atomic import writing
 from ..config import Settings
 from ..errors import Interrupted, UserError
 from .board import Board, Note

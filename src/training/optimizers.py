@@ -11,15 +11,6 @@ from ..config import OPTIMIZERS, Settings
 from ..kernels import Kernels
 
 
-def rate_factor(step: int, steps: int, warmup_ratio: float, power: float) -> float:
-    """The share of the peak rate after `step` of `steps` updates: a linear rise, then a polynomial fall.
-
-    No update runs at rate 0.
-    """
-    warmup = math.ceil(round(steps * warmup_ratio, 6))
-    return (step + 1) / warmup if step < warmup else ((steps - step) / (steps - warmup)) ** power
-
-
 def learning_rate(step: int, steps: int, settings: Settings) -> float:
     """The rate after `step` of `steps` updates: a linear rise, then a polynomial fall. No update runs at 0."""
     peak, end, warmup = settings.learning_rate or 0.0, settings.end_learning_rate, settings.warmup_steps

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import filelock
 
-from ..checkpoint.atomic import replacing, write_text, writing
+from ..atomic import replacing, write_text, writing
 from ..checkpoint.state import Checkpoints
 from ..errors import UserError
 
@@ -81,10 +81,7 @@ class RunFolder:
 
     def write_predictions(self, predictions: Iterable[dict[str, Any]]) -> None:
         path = self.path / "predictions.jsonl"
-        with (
-            replacing(path) as scratch,
-            scratch.open("w", encoding="utf-8", errors="backslashreplace") as file,
-        ):
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions)
 
     def rewind(self, step: int) -> None:

@@ -44,13 +44,9 @@ def test_every_question_of_the_public_sets(data, name, count, impossible, absent
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize(
-    "value", [SQUAD, FLAT, [FLAT], {**FLAT, "answers": {"text": ["cat"], "answer_start": [12]}}]
-)
+@pytest.mark.parametrize("value", [SQUAD, FLAT, [FLAT], {**FLAT, "answers": {"text": ["cat"], "answer_start": [12]}}])
 def test_the_layouts_agree(read, value, indent):
-    assert [q[:5] for q in read(value, indent=indent)] == [
-        ("q", "Who?", CONTEXT, (Answer("cat", 12),), False)
-    ]
+    assert [q[:5] for q in read(value, indent=indent)] == [("q", "Who?", CONTEXT, (Answer("cat", 12),), False)]
 
 
 @pytest.mark.parametrize(
@@ -94,9 +90,7 @@ def test_a_place_in_a_nested_file_is_its_path(read):
 
 
 def test_prediction_needs_no_answers_and_keeps_empty_texts(read):
-    questions = read(
-        {"question": "Who?", "context": ""}, {"question": "", "context": "x"}, need_answers=False
-    )
+    questions = read({"question": "Who?", "context": ""}, {"question": "", "context": "x"}, need_answers=False)
     assert [question.id for question in questions] == ["1", "2"]
 
 

@@ -48,9 +48,7 @@ def confused(labels):
 
 def test_empty_sections_are_left_out():
     assert Page().all("h2") == []
-    assert (
-        Page(losses=[math.nan], evaluation=Evaluation({}, confusion=Counter({("a", "b"): 0}))).all("h2") == []
-    )
+    assert Page(losses=[math.nan], evaluation=Evaluation({}, confusion=Counter({("a", "b"): 0}))).all("h2") == []
     assert Page(metrics={"steps": 3}, losses=[1.0]).all("h2") == ["Results", "Training loss"]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from ..errors import UserError
+from .errors import UserError
 
 
 @contextmanager
