@@ -27,12 +27,21 @@ BATCH, ROUNDS = 32, 3
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs):
+        return self.model(**dict(zip(INPUTS, inputs)))[0]
+
+
 def peers(kind, path, scratch):
     """Functions from texts to the model's first output. They skip decoding, which we pay for."""
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(path), kind.from_pretrained(path).eval()
     example, axes = tokenizer(["a b", "c"], padding=True, return_tensors="pt"), {0: "batch", 1: "length"}
     options = {"input_names": INPUTS, "dynamic_axes": dict.fromkeys(INPUTS, axes), "dynamo": False}
-    torch.onnx.export(model, (), f"{scratch}/model.onnx", kwargs={name: example[name] for name in INPUTS}, **options)
+    torch.onnx.export(FirstOutput(model).eval(), tuple(map(example.get, INPUTS)), f"{scratch}/model.onnx", **options)
     session, model = onnxruntime.InferenceSession(f"{scratch}/model.onnx"), model.bfloat16()
 
     def in_batches(run):
