@@ -53,7 +53,10 @@ def _read_safetensors(path: Path) -> Weights:
         types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
         if any(kind.startswith(("F4", "F6", "F8")) for kind in types.values()):
             raise UserError(f"{path}: its weights are quantised. Give the model in fp32, fp16 or bf16.")
-        weights = {name: file.get_tensor(name) for name, kind in types.items() if kind != "BF16"}
+    weights = {}
+    for name in (name for name, kind in types.items() if kind != "BF16"):
+        with safetensors.safe_open(path, "np") as file:  # anew, or the file's pages would stay mapped beside the copy
+            weights[name] = file.get_tensor(name)
     for name, raw in safetensors.deserialize(path.read_bytes()) if len(weights) < len(types) else []:
         if name not in weights:
             weights[name] = _from_bf16(raw["data"]).reshape(raw["shape"])

@@ -34,6 +34,9 @@ class Kernels:
     def hold(self, weights: Sequence[Parameter]) -> None:
         """Promises that from now on only this object's optimizer kernels change these weights."""
 
+    def freeze(self) -> None:
+        """Promises that the held weights will not change at all."""
+
     def recompute(self, layer: nn.Cell) -> None:
         """Makes the backward pass run this layer again, in place of keeping its activations."""
         layer.recompute()

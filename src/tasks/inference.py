@@ -33,6 +33,7 @@ class Model:
             raise UserError(f"{settings.model} is not fine-tuned. Fine-tune it, or use `fill-mask` or `embed`.")
         self.task, self.width = begun.task, begun.config.hidden_size
         self.predictor = Predictor(self.task, begun.engine(open_device(settings)))
+        self.predictor.engine.kernels.freeze()
 
     def __call__(self, inputs: Any) -> Any:
         if isinstance(inputs, str | tuple | Mapping) or not isinstance(inputs, Iterable):

@@ -28,7 +28,7 @@ Prediction = dict[str, Any]  # a line of predictions.jsonl
 Outputs = tuple[np.ndarray, ...]  # one example's rows of each of the model's outputs
 
 _ITEMS_AT_ONCE = 512  # bounds memory, however long the file
-_TOKENS_AT_ONCE = 2048  # more would not multiply faster, and would leave the cache
+_TOKENS_AT_ONCE = 1024  # more would not multiply faster, and would leave the cache
 _EXAMPLES_AT_ONCE = 32  # in a compiled step
 
 

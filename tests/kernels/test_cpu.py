@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from src.errors import UserError
 from src.kernels import select_kernels
 from src.kernels.cpu import onednn
-from tests.support import FAST, PLAIN, PRECISIONS, distance
+from tests.support import FAST, PLAIN, PRECISIONS, distance, needs_bf16
 
 OFF = (0.0, 0, None)
 
@@ -144,6 +144,19 @@ def test_products_are_right_however_many_threads_share_them(grid):
     c = np.full((19, 5), np.nan, np.float32)
     assert onednn._multiply_tiles(a, b, c, False, True, *grid) == 0
     assert_allclose(c, a @ b.T, atol=1e-5)
+
+
+@needs_bf16
+@pytest.mark.parametrize("rows", [1, 9, 64, 65])
+@pytest.mark.parametrize("shape", [(64, 7), (384, 130), (100, 64)])
+def test_frozen_weights_give_the_same_products(rows, shape):
+    x, weight, bias = normal((rows, shape[1]), shape, shape[:1])
+    kernels = select_kernels("cpu", "bf16")
+    want = kernels.linear(x, weight, bias).asnumpy()
+    kernels.hold([weight])
+    kernels.freeze()
+    for _ in range(2):
+        assert_allclose(kernels.linear(x, weight, bias).asnumpy(), want, atol=2e-5)
 
 
 def test_selection(monkeypatch):

@@ -21,7 +21,10 @@ _CHAIN: ContextVar[list[tuple[Tensor, Sequence[Tensor], Backward]] | None] = Con
 
 def view(value: Any) -> Any:
     """A tensor's own memory as an array. Anything else passes through."""
-    return np.ascontiguousarray(value.asnumpy()) if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    known = getattr(value, "array", None)  # quicker than asnumpy, for the tensors inside a chain
+    return np.ascontiguousarray(value.asnumpy()) if known is None else known
 
 
 class _Node(nn.Cell):
@@ -45,8 +48,10 @@ def record(forward: Forward, inputs: Sequence[Tensor]) -> Tensor:
     if chain is None:
         return _NODE(SimpleNamespace(forward=forward), *inputs)
     out, backward = forward()
-    chain.append((ms.from_numpy(out), inputs, backward))
-    return chain[-1][0]
+    tensor = ms.from_numpy(out)
+    tensor.array = out
+    chain.append((tensor, inputs, backward))
+    return tensor
 
 
 def differentiable(count: int) -> Callable[[Forward], Any]:
@@ -55,7 +60,7 @@ def differentiable(count: int) -> Callable[[Forward], Any]:
     def wrap(forward: Forward) -> Callable[..., Tensor]:
         @functools.wraps(forward)
         def method(self: Any, *arguments: Any) -> Tensor:
-            return record(lambda: forward(self, *map(view, arguments)), arguments[:count])
+            return record(lambda: forward(self, *map(self.view, arguments)), arguments[:count])
 
         return method
 

@@ -1,6 +1,7 @@
 """Each operation's fast form: which products and fused loops make its forward, and which its backward."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import mindspore as ms
 import numpy as np
@@ -14,6 +15,7 @@ from . import attention, crf, dense, norm, update
 from .autodiff import Backward, chained, differentiable, record, view
 from .numerics import THREADS, empty
 from .onednn import matmul
+from .packed import MOST_ROWS, PackedWeight
 
 
 class CpuKernels(Kernels):
@@ -25,16 +27,26 @@ class CpuKernels(Kernels):
         self.dtype = ms.float32  # for what is left to MindSpore's operators, which have no bf16 on a CPU
         self._recomputed: set[int] = set()
         self._operand_type = np.uint16 if precision == "bf16" else f32
-        # Both by address. Keeping a held weight alive stops its address from being reused.
+        # By address. Keeping a held weight alive stops its address from being reused.
         self._held: dict[int, Array] = {}
         self._copies: dict[int, Array] = {}
+        self._packed: dict[int, PackedWeight] | None = None  # once frozen
+        self._views: dict[int, tuple[Parameter, Array]] = {}  # by id
 
     def compile(self, function: Callable) -> Callable:
         return function
 
     def hold(self, weights: Sequence[Parameter]) -> None:
-        self._held = {array.ctypes.data: array for array in map(view, weights)}
-        self._copies = {}
+        self._views = {id(weight): (weight, view(weight)) for weight in weights}
+        self._held = {array.ctypes.data: array for _, array in self._views.values()}
+        self._copies, self._packed = {}, None
+
+    def freeze(self) -> None:
+        self._packed = {} if self.precision == "bf16" else None
+
+    def view(self, value: Any) -> Any:
+        known = self._views.get(id(value))
+        return view(value) if known is None else known[1]
 
     def recompute(self, layer: nn.Cell) -> None:
         if layer.only_kernels:
@@ -60,6 +72,12 @@ class CpuKernels(Kernels):
 
     def _product(self, x: Array, weight: Array) -> tuple[Array, Backward]:
         """x @ weight.T for an operand x. Backward takes an operand too, and gives (d_x, d_weight)."""
+        address = weight.ctypes.data
+        if self._packed is not None and len(x) <= MOST_ROWS and len(weight) % 64 == 0 and address in self._held:
+            if address not in self._packed:
+                self._packed[address] = PackedWeight(self._operand(weight))
+                del self._copies[address]  # only long batches would need it
+            return self._packed[address].multiply(x), lambda d: ()
         weight = self._operand(weight)
         return matmul(x, weight, flip_b=True), lambda d: (matmul(d, weight), matmul(d, x, flip_a=True))
 
@@ -74,6 +92,8 @@ class CpuKernels(Kernels):
     def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
         if not layer.only_kernels:
             return layer(x, mask, noise, wanted)
+        if self._packed is not None:  # frozen: there will be no backward pass
+            return ms.from_numpy(chained(lambda: layer(x, mask, noise, wanted), ())[0])
         inputs = (x, *layer.get_parameters())
 
         def forward() -> tuple[Array, Backward]:
@@ -249,7 +269,7 @@ class CpuKernels(Kernels):
 
     def _flat(self, weight: Parameter, *others: Tensor) -> list[Array]:
         """The weight, its bf16 copy (empty if it has none) and the others."""
-        array = view(weight)
+        array = self.view(weight)
         copy = self._copies.get(array.ctypes.data, np.empty(0, np.uint16))
         return [array.ravel(), copy.ravel(), *(view(other).ravel() for other in others)]
 

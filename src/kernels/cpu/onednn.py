@@ -16,21 +16,27 @@ from .numerics import THREADS, empty, parallel, share
 
 _SYMBOLS = {numba.float32: "dnnl_sgemm", numba.uint16: "dnnl_gemm_bf16bf16f32"}
 _PATH = Path(mindspore.__file__).parent / "lib" / "libdnnl.so.3"
-_LIBRARY = ctypes.CDLL(str(_PATH)) if _PATH.exists() else None
-AVAILABLE = all(hasattr(_LIBRARY, symbol) for symbol in _SYMBOLS.values())
+LIBRARY = ctypes.CDLL(str(_PATH)) if _PATH.exists() else None
+AVAILABLE = all(hasattr(LIBRARY, symbol) for symbol in _SYMBOLS.values())
 
 _AVX512_CORE_BF16 = 0xE7  # dnnl_cpu_isa_t is a bit mask; later instruction sets include these bits
 _SMALL_PRODUCT = 500_000  # multiplications that are not worth waking a thread for
 _GRIDS = [(rows, THREADS // rows) for rows in range(1, THREADS + 1) if THREADS % rows == 0]
 
-if AVAILABLE:  # cached code cannot hold an address, but it can link to a name
-    for _symbol in _SYMBOLS.values():
-        _address = ctypes.cast(getattr(_LIBRARY, _symbol), ctypes.c_void_p).value
-        llvmlite.binding.add_symbol(f"mindbert_{_symbol}", _address)
+
+def link(symbol: str, signature: Any) -> Any:
+    """A function of oneDNN for compiled code. Cached code cannot hold an address, but it can link to a name."""
+    llvmlite.binding.add_symbol(f"mindbert_{symbol}", ctypes.cast(getattr(LIBRARY, symbol), ctypes.c_void_p).value)
+    return numba.types.ExternalFunction(f"mindbert_{symbol}", signature)
+
+
+_flag, _size, _scale, _matrix = numba.int8, numba.int64, numba.float32, (numba.uintp, numba.int64)  # and row stride
+_SIGNATURE = numba.int32(_flag, _flag, _size, _size, _size, _scale, *_matrix, *_matrix, _scale, *_matrix)
+_GEMMS = {dtype: link(symbol, _SIGNATURE) for dtype, symbol in _SYMBOLS.items() if AVAILABLE}
 
 
 def has_bf16() -> bool:
-    return _LIBRARY is not None and ~_LIBRARY.dnnl_get_effective_cpu_isa() & _AVX512_CORE_BF16 == 0
+    return LIBRARY is not None and ~LIBRARY.dnnl_get_effective_cpu_isa() & _AVX512_CORE_BF16 == 0
 
 
 def gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
@@ -39,10 +45,7 @@ def gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
 
 @overload(gemm)
 def _gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Callable:
-    flag, size, scale, address = numba.int8, numba.int64, numba.float32, numba.uintp
-    matrix = address, size  # and its row stride
-    signature = numba.int32(flag, flag, size, size, size, scale, *matrix, *matrix, scale, *matrix)
-    call = numba.types.ExternalFunction(f"mindbert_{_SYMBOLS[a.dtype]}", signature)
+    call = _GEMMS[a.dtype]
 
     def run(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
         return call(
