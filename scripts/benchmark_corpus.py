@@ -7,11 +7,13 @@ Each size, in MB, is the text repeated into one file. Temporary files go where T
 
 import argparse
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tokenizers
@@ -99,7 +101,9 @@ def main():
     for megabytes in arguments.megabytes:
         with tempfile.TemporaryDirectory() as scratch:
             repeat(arguments.text, megabytes, text := Path(scratch, "text"))
-            measure(text, Path(scratch, "prepared"), arguments.model)
+            # In a new process: a child's peak memory starts from its parent's, which measuring raises.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(measure, text, Path(scratch, "prepared"), arguments.model).result()
 
 
 if __name__ == "__main__":

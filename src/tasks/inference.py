@@ -20,6 +20,8 @@ from .task import Prediction, Predictor
 
 log = logging.getLogger(__name__)
 
+_FEW_CHARACTERS = 2000
+
 
 class Model:
     """Call it on one input for one result, or on a list for a list.
@@ -63,6 +65,8 @@ def use(settings: Settings, texts: Sequence[str]) -> None:
         raise UserError(f"--output {settings.output} is a folder. Name a file, such as vectors.npy.")
     model = Model(settings)
     if texts:
+        if sum(map(len, texts)) < _FEW_CHARACTERS:  # one pass: bf16 copies of the weights would only take memory
+            model.predictor.engine.kernels.hold([])
         count = model.task.text_counts[0]
         if len(model.task.text_counts) > 1 < len(texts):
             log.info("This model does not say if it takes pairs, so each text goes alone. For pairs, give a file.")
