@@ -23,6 +23,8 @@ MAX_LINE_CHARACTERS = 10_000_000
 MAX_JSON_CHARACTERS = 1_000_000_000  # a file that is one JSON value, as SQuAD's is
 MAX_JSON_DEPTH = 100
 
+HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # a JSON escape can spell one; no tokenizer takes it
+
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode
 
@@ -136,6 +138,11 @@ class StandardInput(_EveryRow):
 
     def last_pass(self) -> None:
         self._keeping = False
+
+
+def format_suffix(path: Path) -> str:
+    """The extension that names the format: ".csv" for "Reviews.CSV.gz"."""
+    return Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
 
 
 def _parse_json(text: str, place: str) -> Any:

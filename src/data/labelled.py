@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import UserError
-from .files import Source
-from .tables import HALF_CHARACTER, Nested, Table, name_key, read_table, to_number
+from .files import HALF_CHARACTER, Source
+from .tables import Nested, Table, name_key, read_table, to_number
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..errors import UserError
-from .files import Source
-from .tables import HALF_CHARACTER, json_records
+from .files import HALF_CHARACTER, Source
+from .json_rows import json_records
 
 log = logging.getLogger(__name__)
 

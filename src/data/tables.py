@@ -7,13 +7,13 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
-from itertools import islice
+from collections.abc import Callable, Iterable, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import UserError
-from .files import MAX_JSON_CHARACTERS, MAX_LINE_CHARACTERS, Source
+from .files import MAX_LINE_CHARACTERS, Source, format_suffix
+from .json_rows import json_records
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,6 @@ MAX_TITLE_ROWS = 20
 SAMPLE_LINES = 500
 SHEET_SUFFIXES = (".csv", ".tsv")
 
-HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # a JSON escape can spell one; no tokenizer takes it
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
@@ -91,39 +90,6 @@ def read_table(
         return _fit(source, path, [""] * _usual_width(row.cells for row in rows), rows)
     _note_titles(rows, at)
     return _fit(source, path, rows[at].cells, rows[at + 1 :])
-
-
-def format_suffix(path: Path) -> str:
-    """The extension that names the format: ".csv" for "Reviews.CSV.gz"."""
-    return Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-
-
-# JSON
-
-
-def json_records(source: Source, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields (place, object)."""
-    if format_suffix(path) in (".jsonl", ".ndjson") or not _is_one_value(source, path):
-        yield from source.json_lines(path)
-        return
-    value = source.json_value(path)
-    if isinstance(value, dict):
-        yield str(path), value
-        return
-    for number, record in enumerate(value, 1):
-        if isinstance(record, dict):
-            yield f"{path}, record {number}", record
-        else:
-            source.reject(f"{path}, record {number}", "each record must be a JSON object")
-
-
-def _is_one_value(source: Source, path: Path) -> bool:
-    """The extension cannot tell: CLUE's JSON lines and SQuAD's single object are both named .json."""
-    lines = filter(None, (line.strip() for _, line in source.lines(path, MAX_JSON_CHARACTERS)))
-    first, second, *_ = *islice(lines, 2), "", ""
-    if first.startswith("{"):
-        return not second or first.endswith(("{", "[")) or second.startswith('"')
-    return first.startswith("[")
 
 
 def _json_table(source: Source, path: Path) -> Table:

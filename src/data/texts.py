@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..errors import UserError
 from .conll import read_sentences, split_columns
-from .files import Source
+from .files import Source, format_suffix
 from .json_rows import JsonRows, json_rows, text_of
 from .labelled import read_labelled
-from .tables import SHEET_SUFFIXES, format_suffix
+from .tables import SHEET_SUFFIXES
 from .tags import is_entity_tag
 
 log = logging.getLogger(__name__)

@@ -13,11 +13,10 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from ..errors import UserError
 from .cache import digest
-from .files import Source
+from .files import HALF_CHARACTER, Source
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CAPITAL = re.compile(r"^(?![\[<].*[\]>]$).*[A-Z]", re.MULTILINE)  # [UNK] and <S> do not count
-_SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, which JSON can hold and tokenizers cannot
 
 
 class Words(NamedTuple):
@@ -147,7 +146,7 @@ def past_accents(text: str, end: int) -> int:
 
 
 def _encodable(texts: Sequence[str]) -> list[str]:
-    return [_SURROGATE.sub("\ufffd", text) for text in texts]
+    return [HALF_CHARACTER.sub("\ufffd", text) for text in texts]
 
 
 def _read_json(path: Path) -> tokenizers.Tokenizer:
