@@ -1,111 +1,176 @@
-"""Training speed beside `transformers`, on the same batches of real data, in one run.
+"""Training speed beside `transformers`, on the same real data, in one run.
 
-    python scripts/benchmark.py DATA_FOLDER [CASE ...] [--precision fp32]
+    python scripts/benchmark.py DATA_FOLDER [CASE ...] [--grouped] [--compiled] [--precision fp32]
 
-Each side runs in a process of its own. They take turns, update by update, so that a noisy machine slows
-both alike. The peer has bf16 autocast, SDPA, fused AdamW and dynamic padding; it has no CRF to pay for.
+Without a CASE, the seven usual ones run. `limit` holds Base to the CPU's matrix-product limit, and `CRF` holds NER
+with the CRF to NER without. Each side has a process of its own, and they take turns, update by update, so that a
+noisy machine slows both alike. The peer has bf16 autocast, SDPA, a fused optimizer and dynamic padding. It has no
+CRF, relative positions or Lamb to pay for.
 """
 
-import argparse
 import multiprocessing
 import resource
+import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
+import numpy as np
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-ENGLISH, CHINESE = "google-bert/bert-base-uncased", "google-bert/bert-base-chinese"
-CASES = {  # name: command, model, training file, flags
-    "CLUENER-CRF": ("ner", CHINESE, "cluener/train.json", "--use_crf"),
-    "WNUT-17": ("ner", ENGLISH, "wnut17/train.conll"),
-    "pretraining": ("pretrain", ENGLISH, "wikitext2_raw/test.txt"),
-    "MRPC": ("classifier", ENGLISH, "glue/MRPC/train.tsv"),
-    "CoLA": ("classifier", ENGLISH, "glue/CoLA/train.tsv"),
-    "SST-2": ("classifier", ENGLISH, "glue/SST-2/train.tsv"),
-    "SQuAD": ("squad", ENGLISH, "squad1/train-subset.json"),
-}
+
+from scripts.cases import CLUENER, USUAL, VARIED, full_rows, parser, print_row
+
 WARM_UP = 2
-SETTLE_SECONDS = 0.2  # lets the other side's idle threads stop spinning
+SETTLE_SECONDS = 0.05  # lets the other side's idle threads stop spinning
+GROUP = 50  # batches that `transformers` sorts together for group_by_length
+FLOP_A_TOKEN = 6 * 12 * 12 * 768**2  # of Base's products with weights, forward and backward
 
 
-def ours(pipe, arguments):
-    from src.cli import parse
-    from src.tasks.run import TASKS, Run
-    from src.tasks.start import start
-    from src.training.run_folder import RunFolder
+class Ours:
+    def __init__(self, arguments):
+        from src.cli import parse
+        from src.tasks.registry import TASKS
+        from src.tasks.run import Run
+        from src.tasks.start import start
+        from src.training.run_folder import RunFolder
 
-    settings = parse(arguments)
-    begun = start(TASKS[settings.task], settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Run(begun, RunFolder(scratch, {}))
-        trainer, labels = run.trainer(), len(run.task.head().get("id2label", "ab"))
-        pipe.send((run.task.architecture, begun.folder.path, labels, run.engine.kernels.precision))
-        while pipe.recv():
-            examples, _ = trainer.updates.draw(trainer.progress.step)
-            line = trainer.update()  # its time includes drawing and packing the examples
-            pipe.send((line["seconds"], examples, line["learning_rate"]))
-    pipe.send(peak_gigabytes())
+        settings = parse(arguments)
+        self.run = Run(start(TASKS[settings.task], settings), RunFolder("unwritten", {}))
+        self.trainer = self.run.trainer()
+
+    def likeness(self):
+        """What the peer needs to do the same."""
+        task, settings = self.run.task, self.run.settings
+        labels, bf16 = len(task.head().get("id2label", "ab")), self.run.engine.kernels.precision == "bf16"
+        return task.architecture, labels, bf16, settings.with_lstm, settings.optimizer
+
+    def examples(self, step):
+        return self.trainer.updates.draw(step)[0]
+
+    def update(self):
+        line = self.trainer.update()  # its time includes drawing and packing the examples
+        return line["tokens"], line["seconds"]
+
+    def product_rate(self):
+        """FLOP/s of one of Base's products, at the best of a few tries."""
+        from src.kernels.cpu.onednn import matmul
+        from src.kernels.cpu.products import Products
+
+        operand, rng = Products(self.run.engine.kernels.precision).operand, np.random.default_rng(0)
+        x, weight = (operand(rng.standard_normal((rows, 768), np.float32)) for rows in (2048, 3072))
+        return 2 * 2048 * 3072 * 768 / min(timeit.repeat(lambda: matmul(x, weight, flip_b=True), number=1, repeat=5))
 
 
-def theirs(pipe, architecture, path, labels, precision):
-    from scripts import peer
+class Theirs:
+    def __init__(self, model, architecture, labels, bf16, with_lstm, optimizer):
+        from scripts import peer
 
-    trainer = peer.Trainer(peer.load(architecture, path, num_labels=labels), precision == "bf16")
-    pipe.send("ready")
-    while update := pipe.recv():
+        model = peer.load(architecture, model, num_labels=labels)
+        self.trainer = peer.Trainer(
+            peer.with_lstm(model) if with_lstm else model, bf16, momentum=optimizer == "Momentum"
+        )
+
+    def compile(self):
+        self.trainer.model.compile(dynamic=True)
+
+    def update(self, examples):
         started = time.perf_counter()
-        trainer.update(*update)
-        pipe.send(time.perf_counter() - started)
-    pipe.send(peak_gigabytes())
+        self.trainer.update(examples, 1e-5)
+        return sum(len(example.ids) for example in examples), time.perf_counter() - started
 
 
-def peak_gigabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+class Side:
+    """An `Ours` or a `Theirs` in a process of its own."""
+
+    def __init__(self, kind, *arguments):
+        self._pipe, there = multiprocessing.Pipe()
+        multiprocessing.get_context("spawn").Process(target=_serve, args=(there, kind, arguments), daemon=True).start()
+        there.close()
+        self._pipe.recv()
+
+    def __call__(self, method, *arguments):
+        time.sleep(SETTLE_SECONDS if method == "update" else 0)
+        self._pipe.send((method, arguments))
+        return self._pipe.recv()
+
+    def __del__(self):
+        self._pipe.send(None)
 
 
-def spawn(function, *arguments):
-    here, there = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(target=function, args=(there, *arguments), daemon=True).start()
-    there.close()
-    return here
+def _serve(pipe, kind, arguments):
+    side = kind(*arguments)
+    side.peak_gigabytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    pipe.send("ready")
+    while request := pipe.recv():
+        pipe.send(getattr(side, request[0])(*request[1]))
 
 
-def ask(pipe, message):
-    time.sleep(SETTLE_SECONDS)
-    pipe.send(message)
-    return pipe.recv()
+def speeds(turns):
+    """Each side's tokens a second, from turns of (tokens, seconds) for each side."""
+    tokens, seconds = np.sum(turns, 0).T
+    return tokens / seconds
 
 
-def compare(name, arguments, updates):
-    we = spawn(ours, arguments)
-    they = spawn(theirs, *we.recv())
-    they.recv()
-    timings = []
-    for _ in range(WARM_UP + updates):
-        seconds, examples, rate = ask(we, True)
-        timings.append((sum(len(example.ids) for example in examples), seconds, ask(they, (examples, rate))))
-    tokens, our_seconds, their_seconds = map(sum, zip(*timings[WARM_UP:]))
-    print(
-        f"| {name} | {len(examples)} | {tokens / our_seconds:,.0f} | {tokens / their_seconds:,.0f} "
-        f"| {their_seconds / our_seconds:.2f}× | {ask(we, None):.1f} | {ask(they, None):.1f} |",
-        flush=True,
-    )
+def by_length(batches, count):
+    """`count` batches of examples sorted by length, evenly spread from the short to the long."""
+    examples = sorted((example for batch in batches for example in batch), key=lambda example: len(example.ids))
+    starts = ((np.arange(count) + 0.5) / count * (len(examples) - len(batches[0]))).astype(int)
+    return [examples[start : start + len(batches[0])] for start in starts]
+
+
+def compare(name, case, options, flags):
+    """Prints the case's row, and returns its ratios."""
+    ours = Side(Ours, case.arguments(options.data) + flags)
+    theirs = Side(Theirs, case.model, *ours("likeness"))
+    batches = [ours("examples", step) for step in range(max(GROUP, WARM_UP + options.updates))]
+
+    def race(batches, warm_up):
+        return speeds([(ours("update"), theirs("update", batch)) for batch in batches][warm_up:])
+
+    results = [race(batches[: WARM_UP + options.updates], WARM_UP)]
+    peaks = [f"{side('peak_gigabytes'):.1f}" for side in (ours, theirs)]
+    grouped = by_length(batches[:GROUP], options.updates)
+    if options.grouped:
+        results.append(race(grouped, 0))
+    if options.compiled:
+        theirs("compile")
+        results.append(race([grouped[0], grouped[-1], *grouped], 2))
+    cells = [f"{peer:,.0f} ({own / peer:.2f}×)" for own, peer in results]
+    print_row(name, len(batches[0]), f"{results[0][0]:,.0f}", *cells, *peaks)
+    return [own / peer for own, peer in results]
+
+
+def limit(options, flags):
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = Side(Ours, full_rows(scratch, 16).arguments(options.data) + flags)
+    turns = [(ours("update"), (ours("product_rate") / FLOP_A_TOKEN, 1)) for _ in range(WARM_UP + options.updates)]
+    speed, most = speeds(turns[WARM_UP:])
+    print(f"{speed:,.0f} tokens/s is {speed / most:.1%} of {most:,.0f} ({most * FLOP_A_TOKEN / 1e9:,.0f} GFLOP/s)")
+
+
+def crf_cost(options, flags):
+    sides = [Side(Ours, [*CLUENER.arguments(options.data), f"--use_crf={crf}", *flags]) for crf in (True, False)]
+    crf, plain = speeds([[side("update") for side in sides] for _ in range(WARM_UP + options.updates)][WARM_UP:])
+    print(f"With the CRF, {crf:,.0f} tokens/s is {crf / plain:.1%} of {plain:,.0f}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of data sets")
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)} (default: all)")
-    parser.add_argument("--updates", type=int, default=15, help="timed updates a case")
-    options, flags = parser.parse_known_args()  # other flags go to our side, and the peer follows it
-    print("| Case | Batch | mindbert tokens/s | transformers tokens/s | Ratio | mindbert GB | transformers GB |")
-    print("|---|---|---|---|---|---|---|")
-    for name in options.cases or CASES:
-        command, model, file, *own = CASES[name]
-        compare(
-            name, [command, "--model", model, "--train_file", str(options.data / file), *own, *flags], options.updates
-        )
+    cases, others = USUAL | VARIED, {"limit": limit, "CRF": crf_cost}
+    arguments = parser(__doc__, cases | others)
+    arguments.add_argument("--updates", type=int, default=15, help="timed updates a case")
+    arguments.add_argument("--grouped", action="store_true", help="also give the peer batches grouped by length")
+    arguments.add_argument("--compiled", action="store_true", help="also give it those and torch.compile")
+    options, flags = arguments.parse_known_args()  # other flags go to our side, and the peer follows it
+    if names := [name for name in options.cases or USUAL if name not in others]:
+        peers = ["transformers", *["grouped"] * options.grouped, *["grouped, compiled"] * options.compiled]
+        print_row("Case", "Batch", "mindbert tokens/s", *peers, "mindbert GB", "transformers GB", header=True)
+        ratios = [compare(name, cases[name], options, flags) for name in names]
+        print("Geometric mean:", *(f"{statistics.geometric_mean(column):.2f}×" for column in zip(*ratios)))
+    for name in filter(others.get, options.cases):
+        others[name](options, flags)
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ import tokenizers
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from src.data.corpus import Corpus  # noqa: E402
-from src.data.pairs import Pairs  # noqa: E402
-from src.data.tokenizer import Tokenizer  # noqa: E402
-from src.dataset import Updates  # noqa: E402
+from src.data.corpus import Corpus
+from src.data.pairs import Pairs
+from src.data.tokenizer import Tokenizer
+from src.dataset import Updates
 
 
 def repeat(text, megabytes, path):

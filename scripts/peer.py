@@ -1,5 +1,7 @@
 """`transformers` on our examples, for the benchmarks and the tests."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import transformers
@@ -15,13 +17,28 @@ def load(architecture, path, **config):
 
 def twin(run, folder):
     """The model of a run that has not trained yet, with the same new head, saved in `folder`."""
-    from src.checkpoint.folder import save_model
-    from src.training.engine import arrays_of
-
-    head = {"architectures": [run.task.architecture], **run.task.head()}
-    head["mindbert"] = {"seq_length": run.task.seq_length, **head.get("mindbert", {})}
-    save_model(folder, arrays_of(run.engine.weights), run.begun.config, run.task.tokenizer, head)
+    run.save_model(folder)
     return load(run.task.architecture, folder)
+
+
+class _LSTM(torch.nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
+def with_lstm(tagger):
+    width = tagger.config.hidden_size
+    tagger.dropout = torch.nn.Sequential(_LSTM(width, width // 2, batch_first=True, bidirectional=True), tagger.dropout)
+    return tagger
+
+
+@torch.inference_mode()
+def infer(model, examples):
+    """Runs batches of 32, sorted by length."""
+    examples = sorted(examples, key=lambda example: len(example.ids))
+    for start in range(0, len(examples), 32):
+        batch = inputs(type(model).__name__, examples[start : start + 32])
+        model(**{name: batch[name] for name in ("input_ids", "token_type_ids", "attention_mask")})
 
 
 def inputs(architecture, examples):
@@ -51,13 +68,14 @@ def inputs(architecture, examples):
 class Trainer:
     """What `transformers.Trainer` does in a step, without its bookkeeping."""
 
-    def __init__(self, model, bf16, weight_decay=0.01, eps=1e-8):
+    def __init__(self, model, bf16, weight_decay=0.01, momentum=False):
         self.model, self.bf16 = model, bf16
         groups = [
             {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": weight_decay},
             {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, eps=eps, fused=True)
+        rule = partial(torch.optim.SGD, momentum=0.9) if momentum else torch.optim.AdamW
+        self.optimizer = rule(groups, fused=True)
 
     def gradients(self, examples):
         self.optimizer.zero_grad()

@@ -2,10 +2,9 @@
 
     python scripts/reproduce_scores.py DATA_FOLDER [ROW ...]
 
-All rows take about four hours on two cores. Finished runs are skipped and unfinished ones resume.
+All rows take about three hours on two cores. Finished runs are skipped and unfinished ones resume.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -14,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-BASE, LARGE = "google-bert/bert-base-uncased", "google-bert/bert-large-uncased"
-CHINESE = "google-bert/bert-base-chinese"
+sys.path.insert(0, str(ROOT))
+
+from scripts.cases import CHINESE, ENGLISH, LARGE, parser, print_row
 
 
 class Row(NamedTuple):
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     flags: str = ""
 
 
-def glue(name, scores, model=BASE, seeds=(42, 43, 44), flags=""):
+def glue(name, scores, model=ENGLISH, seeds=(42, 43, 44), flags=""):
     return Row("classifier", model, f"glue/{name}/train.tsv", f"glue/{name}/dev.tsv", scores, seeds, flags)
 
 
@@ -45,7 +45,7 @@ ROWS = {
         "squad", f"{LARGE}-whole-word-masking-finetuned-squad", "", "squad1/dev-v1.1.json", "exact_match f1"
     ),
     "SQuAD-subset": Row(
-        "squad", BASE, "squad1/train-subset.json", "squad1/dev-v1.1.json", "exact_match f1", flags="--epoch_num 1"
+        "squad", ENGLISH, "squad1/train-subset.json", "squad1/dev-v1.1.json", "exact_match f1", flags="--epoch_num 1"
     ),
 }
 
@@ -58,21 +58,29 @@ def run(row, seed, data, output_dir):
     return json.loads((output_dir / "metrics.json").read_text())
 
 
+def training_minutes(output_dir):
+    """At the run's median speed, so that a pause or a busy moment does not count."""
+    if not (output_dir / "log.jsonl").exists():
+        return 0
+    lines = [json.loads(line) for line in (output_dir / "log.jsonl").read_text().splitlines()]
+    speed = statistics.median(line["tokens"] / line["seconds"] for line in lines)
+    return sum(line["tokens"] for line in lines) / speed / 60
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of data sets")
-    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)} (default: all)")
-    parser.add_argument("--output_dir", type=Path, default=Path("output/scores"))
-    options = parser.parse_args()
-    print("| Row | Flags | Score | Median | Each seed | Training minutes a run |\n|---|---|---|---|---|---|")
-    for name in options.rows or ROWS:
+    arguments = parser(__doc__, ROWS)
+    arguments.add_argument("--output_dir", type=Path, default=Path("output/scores"))
+    options = arguments.parse_args()
+    print_row("Row", "Flags", "Score", "Median", "Each seed", "Training minutes a run", header=True)
+    for name in options.cases or ROWS:
         row = ROWS[name]
-        runs = [run(row, seed, options.data, options.output_dir / f"{name}-{seed}") for seed in row.seeds]
-        minutes = statistics.median(metrics.get("train_seconds", 0) / 60 for metrics in runs)
+        folders = [options.output_dir / f"{name}-{seed}" for seed in row.seeds]
+        runs = [run(row, seed, options.data, folder) for seed, folder in zip(row.seeds, folders)]
+        minutes = statistics.median(map(training_minutes, folders))
         for score in row.scores.split():
             values = [metrics[score] for metrics in runs]
             each = ", ".join(f"{value:.2f}" for value in values)
-            print(f"| {name} | {row.flags} | {score} | {statistics.median(values):.2f} | {each} | {minutes:.1f} |")
+            print_row(name, row.flags, score, f"{statistics.median(values):.2f}", each, f"{minutes:.0f}")
 
 
 if __name__ == "__main__":

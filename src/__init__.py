@@ -30,7 +30,7 @@ def load(model: str | Path, task: str = "auto", **settings: Any) -> "Model":
     `settings` are that command's flags, such as precision="fp32".
     """
     from .tasks.inference import Model
-    from .tasks.start import command_for
+    from .tasks.trained import command_for
 
     if task == "auto":
         task = command_for(make_settings("predict", {"model": model, "network": settings.get("network")}))
@@ -47,9 +47,10 @@ def train(task: str, **settings: Any) -> Result | None:
 
 def _settings(task: str, allowed: tuple[str, ...], values: dict[str, Any]) -> Settings:
     from . import zoo_flags
+    from .config_file import read_config
 
     if task not in allowed:
         raise UserError(f"The task must be one of {', '.join(allowed)}, not {task!r}.")
     path = values.pop("config_path", None)
-    from_file = zoo_flags.translate(task, zoo_flags.read_config(task, str(path))) if path else {}
+    from_file = zoo_flags.translate(task, read_config(task, str(path))) if path else {}
     return make_settings(task, from_file | values)

@@ -4,8 +4,8 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from .bert_model import Packing
+from .config import HIDDEN_SCORE
 from .kernels import Kernels
-from .kernels.plain import HIDDEN_SCORE
 
 
 class WithLoss(nn.Cell):

@@ -156,7 +156,7 @@ class FeedForward(nn.Cell):
 class BertLayer(nn.Cell):
     def __init__(self, config: BertConfig, kernels: Kernels, index: int) -> None:
         super().__init__()
-        self.kernels, self.only_kernels = kernels, not config.use_relative_positions
+        self.kernels = kernels
         self.attention = SelfAttention(config, kernels, site=3 * index + 1)
         self.attention_output = Linear(config, config.hidden_size, config.hidden_size, kernels)
         self.attention_norm = AddNorm(config, kernels, site=3 * index + 2)

@@ -11,19 +11,28 @@ from typing import Any, NoReturn
 
 from . import zoo_flags
 from .config import RUNS, TASK_DEFAULTS, Settings, flag_type, flags_of, make_settings
+from .config_file import read_config
 from .errors import Interrupted, UserError
 
-_COMMANDS = {  # name: (summary, example)
-    "pretrain": ("Pretrain BERT on plain text", "--train_file corpus/ --eval_file held_out.txt"),
-    "classifier": ("Fine-tune to classify or score texts and pairs", "--train_file train.csv --eval_file dev.csv"),
-    "ner": ("Fine-tune to find named entities", "--use_crf --train_file train.conll --eval_file dev.conll"),
-    "squad": ("Fine-tune to answer questions from a context", "--train_file train.json --eval_file dev.json"),
-    "predict": ("Run a fine-tuned model", '--model dslim/bert-base-NER "Ada Lovelace lived in London."'),
-    "fill-mask": ("Guess masked words", '--model google-bert/bert-base-uncased "Paris is the [MASK] of France."'),
-    "embed": ("Turn texts into vectors", "--model my_model --predict_file texts.txt --output vectors.npy"),
-    "prepare": ("Tokenise a corpus once", "--train_file corpus/ --vocab_file_path vocab.txt --output_dir prepared"),
-    "vocab": ("Learn a vocabulary", "--train_file corpus/ --vocab_size 32000 --output_dir vocabulary"),
-    "export": ("Write a model as MindIR, ONNX or .ckpt", "--model my_model --file_format onnx --output model.onnx"),
+_SUMMARIES = {task: defaults.summary for task, defaults in TASK_DEFAULTS.items()} | {
+    "predict": "Run a fine-tuned model",
+    "fill-mask": "Guess masked words",
+    "embed": "Turn texts into vectors",
+    "prepare": "Tokenise a corpus once",
+    "vocab": "Learn a vocabulary",
+    "export": "Write a model as MindIR, ONNX or .ckpt",
+}
+_EXAMPLES = {
+    "pretrain": "--train_file corpus/ --eval_file held_out.txt",
+    "classifier": "--train_file train.csv --eval_file dev.csv",
+    "ner": "--use_crf --train_file train.conll --eval_file dev.conll",
+    "squad": "--train_file train.json --eval_file dev.json",
+    "predict": '--model dslim/bert-base-NER "Ada Lovelace lived in London."',
+    "fill-mask": '--model google-bert/bert-base-uncased "Paris is the [MASK] of France."',
+    "embed": "--model my_model --predict_file texts.txt --output vectors.npy",
+    "prepare": "--train_file corpus/ --vocab_file_path vocab.txt --output_dir prepared",
+    "vocab": "--train_file corpus/ --vocab_size 32000 --output_dir vocabulary",
+    "export": "--model my_model --file_format onnx --output model.onnx",
 }
 _WRITERS = {  # commands that return the path they wrote: (module in tasks, function)
     "prepare": ("prepare", "prepare_corpus"),
@@ -89,14 +98,14 @@ def parse_with_texts(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
     """config.py, then --config_path, then flags."""
     parser = _Parser(prog="mindbert", description="BERT on MindSpore, from raw text to predictions.")
     commands = parser.add_subparsers(dest="task", required=True, metavar="command")
-    for task, (summary, example) in _COMMANDS.items():
+    for task, summary in _SUMMARIES.items():
         takes_texts = task not in RUNS and task not in _WRITERS
         command = commands.add_parser(
             task,
             help=summary,
             description=f"{summary}.{' With no file at all, a bundled sample runs.' * (task in RUNS)}",
             usage=f"mindbert {task} [flags]{' [text ...]' * takes_texts}",
-            epilog=f"example: mindbert {task} {example}",
+            epilog=f"example: mindbert {task} {_EXAMPLES.get(task, '--train_file FILE')}",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -108,7 +117,7 @@ def parse_with_texts(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
     known, others = parser.parse_known_args(arguments)
     given = vars(known)
     task, config_path, texts = given.pop("task"), given.pop("config_path", ""), given.pop("texts", [])
-    values = (zoo_flags.read_config(task, config_path) if config_path else {}) | _other_flags(others) | given
+    values = (read_config(task, config_path) if config_path else {}) | _other_flags(others) | given
     return make_settings(task, zoo_flags.translate(task, values)), texts
 
 

@@ -82,20 +82,24 @@ OPTIMIZERS = {
 }
 
 
-class TaskDefaults(NamedTuple):
+class TaskConfig(NamedTuple):
+    summary: str
     epoch_num: int
     train_batch_size: int
     seq_length: int
-    learning_rate: float  # for trained weights
+    learning_rate: float  # for trained weights of Base; other widths get it times 768 / hidden_size
 
 
-# Learning rates are for Base; other widths get them times 768 / hidden_size.
+# A row makes a command, which the module of that name in tasks/ carries out.
 TASK_DEFAULTS = {
-    "pretrain": TaskDefaults(epoch_num=40, train_batch_size=16, seq_length=128, learning_rate=3e-5),
-    "classifier": TaskDefaults(epoch_num=3, train_batch_size=32, seq_length=128, learning_rate=4e-5),
-    "ner": TaskDefaults(epoch_num=3, train_batch_size=32, seq_length=128, learning_rate=7e-5),
-    "squad": TaskDefaults(epoch_num=2, train_batch_size=16, seq_length=384, learning_rate=5e-5),
+    "pretrain": TaskConfig("Pretrain BERT on plain text", 40, 16, 128, 3e-5),
+    "classifier": TaskConfig("Fine-tune to classify or score texts and pairs", 3, 32, 128, 4e-5),
+    "ner": TaskConfig("Fine-tune to find named entities", 3, 32, 128, 7e-5),
+    "squad": TaskConfig("Fine-tune to answer questions from a context", 2, 16, 384, 5e-5),
 }
+# Large files make thousands of updates, for which published recipes take a lower rate.
+LARGE_FILE_ROWS = 50_000
+LARGE_FILE_DEFAULTS = {"classifier": TASK_DEFAULTS["classifier"]._replace(epoch_num=2, learning_rate=2e-5)}
 RANDOM_WEIGHTS_LEARNING_RATE = 1e-4
 # A few epochs of a small file are too few updates to learn from, so the default number of epochs grows.
 FEWEST_DEFAULT_UPDATES, MOST_DEFAULT_EPOCHS = 150, 20
@@ -104,12 +108,14 @@ MASKED_SHARE = 0.15  # of a pair's tokens; of those, 80% become [MASK], 10% a ra
 MAX_UNKNOWN_SHARE = 0.3  # of a text's tokens; above it, the vocabulary does not suit the text
 LOSS_SCALE, LOSS_SCALE_WINDOW = 65536.0, 1000  # fp16: the first scale, and the clean updates that double it
 RELATIVE_DISTANCE = 16  # NEZHA tells distances apart up to this one
+HIDDEN_SCORE = -1e9  # added to the score of what a softmax must not see
 
 # The commands that take a flag, by the short names used below.
 RUNS = tuple(TASK_DEFAULTS)
-FINE_TUNING = RUNS[1:]
+FINE_TUNING = tuple(task for task in RUNS if task != "pretrain")
 USES, _TEXT = ("predict", "fill-mask", "embed"), ("prepare", "vocab")
 _LOADS = (*RUNS, *USES, "prepare", "export")
+SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _COUNT, _SHARE = (1, 2**31), (0, 1)
 
 
@@ -140,7 +146,7 @@ class Settings:
     cache_dir: str = _data("", "for tokenised corpora and records (default: ~/.cache/mindbert)")
     seq_length: int | None = _data(None, "most tokens seen at once", *_LOADS, within=(8, 2**16))
     text_columns: str = _data("", "one or two names or numbers, such as a,b", "classifier", *USES)
-    label_column: str = _data("", "a name or a number", "classifier")
+    label_column: str = _data("", "a name or a number; or a,b,c, if each label has a 0/1 column", "classifier")
     problem_type: str = _data(
         "auto", "what the labels are", "classifier", choices=("auto", "classes", "multi_label", "regression")
     )
@@ -253,6 +259,10 @@ class Settings:
         return self.keep_best or self.early_stopping_patience > 0
 
 
+def task_defaults(task: str, training_rows: int) -> TaskConfig:
+    return (TASK_DEFAULTS | LARGE_FILE_DEFAULTS if training_rows >= LARGE_FILE_ROWS else TASK_DEFAULTS)[task]
+
+
 def flags_of(task: str) -> dict[str, Field]:
     return {flag.name: flag for flag in fields(Settings)[1:] if task in flag.metadata["tasks"]}
 
@@ -284,7 +294,7 @@ def _convert(flag: Field, text: str) -> Any:
     kind = flag_type(flag)
     try:
         if kind is bool:
-            return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text.lower()]
+            return SWITCHES[text.lower()]
         return kind({choice.lower(): choice for choice in flag.metadata["choices"]}.get(text.lower(), text))
     except (KeyError, ValueError):
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]

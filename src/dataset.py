@@ -6,12 +6,13 @@ the ones before it, and it is the same however it is split into ranks and passes
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from .data.example import Example, Examples
+from .shapes import FixedShapes
 
 
 class Batch(NamedTuple):
@@ -31,33 +32,13 @@ class Batch(NamedTuple):
     def inputs(self) -> tuple:
         return self.ids, self.mask, self.types, self.packing
 
+    @property
+    def picks(self) -> np.ndarray:
+        return self.packing[3]
 
-@dataclass
-class FixedShapes:
-    """Rows of one length for a compiled step. Only their number varies, and it takes few values."""
-
-    examples: int
-    length: int
-    picked_share: float  # the most of an example's tokens that its head reads
-    most_shapes: int
-    row_counts: list[int] = field(default_factory=list)
-
-    def place(self, lengths: np.ndarray) -> tuple[np.ndarray, int]:
-        """Each example's first token (longest first, into the first row with room), and the number of rows."""
-        used, starts = np.zeros(len(lengths), int), np.empty_like(lengths)
-        for index in np.argsort(-lengths, kind="stable"):
-            row = np.argmax(used + lengths[index] <= self.length)
-            starts[index] = row * self.length + used[row]
-            used[row] += lengths[index]
-        return starts, self._round_up(np.count_nonzero(used))
-
-    def _round_up(self, rows: int) -> int:
-        known = min((count for count in self.row_counts if count >= rows), default=None)
-        exhausted = len(self.row_counts) >= self.most_shapes - 1
-        if known is not None and (known <= 1.15 * rows or exhausted):
-            return known
-        self.row_counts.append(self.examples if exhausted else min(round(1.04 * rows), self.examples))
-        return self.row_counts[-1]
+    @property
+    def targets(self) -> tuple:
+        return self.pick_labels, self.pick_grid, self.labels, self.present, self.shares
 
 
 def pack(
@@ -79,7 +60,7 @@ def pack(
         starts, rows = shapes.place(lengths)
         tokens, slots = rows * shapes.length, shapes.examples
         pick_slots = min(tokens, math.ceil(tokens * shapes.picked_share) + slots)
-        most_picks = shapes.length
+        most_picks = shapes.longest
 
     def spread(values: np.ndarray) -> np.ndarray:  # [real tokens] -> [tokens]
         out = np.zeros(tokens, np.int32)

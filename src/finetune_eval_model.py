@@ -4,10 +4,9 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from .bert_model import PLAIN, BertModel, Dropout, Linear, Packing
-from .config import BertConfig
+from .config import HIDDEN_SCORE, BertConfig
 from .crf import CRF
 from .kernels import Kernels
-from .kernels.plain import HIDDEN_SCORE
 from .lstm import TwoWayLSTM, padded_order
 
 
@@ -20,7 +19,10 @@ class _Head(nn.Cell):
         self.dense = Linear(config, config.hidden_size, outputs, kernels)
 
     def construct(self, x: Tensor, packing: Packing | None, pooled: bool) -> Tensor:
-        noise = None if packing is None else ops.gather(packing[1], packing[2 if pooled else 3], 0)
+        if packing is None:
+            return self.dense(self.dropout(x))
+        _, noise, firsts, picks = packing[:4]
+        noise = ops.gather(noise, firsts if pooled else picks, 0)
         return self.dense(self.dropout(x, noise))
 
 
@@ -81,8 +83,9 @@ class BertNERModel(nn.Cell):
             order, spots = padded_order(input_mask)
             sequence = self.lstm(tokens.reshape(-1, tokens.shape[2]), order, spots).reshape(tokens.shape)
         else:  # the LSTM reads every token, and the packing ends with its `order` and `spots`
-            everything = (packing[0], packing[1], packing[2], ops.arange(input_ids.shape[0], dtype=ms.int32))
-            sequence = self.lstm(self.bert(input_ids, token_type_id, input_mask, everything)[0], packing[4], packing[5])
+            position_ids, noise, firsts, _, order, spots = packing
+            everything = (position_ids, noise, firsts, ops.arange(input_ids.shape[0], dtype=ms.int32))
+            sequence = self.lstm(self.bert(input_ids, token_type_id, input_mask, everything)[0], order, spots)
         logits = self.classifier(sequence, packing, False)
         if self.crf is None:
             return self.kernels.log_softmax(logits.reshape(-1, logits.shape[-1]))

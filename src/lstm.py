@@ -32,15 +32,8 @@ class TwoWayLSTM(nn.Cell):
         bias = (self.bias_ih + self.bias_hh).reshape(-1)
         both = self.kernels.linear(x, self.weight_ih.reshape(-1, x.shape[1]), bias).reshape(-1, 4 * self.width)
         direction = ops.arange(2, dtype=ms.int32).reshape(2, 1, 1)
-        hidden = cell = ops.zeros((2, order.shape[1], self.width), ms.float32)
-        states = []
-        for step in ops.unstack(self.kernels.gather(both, 2 * order + direction), 2):  # [2, examples, 4 * width]
-            gates = step + ops.BatchMatMul(transpose_b=True)(hidden, self.weight_hh)
-            enter, forget, candidate, leave = ops.split(gates, self.width, 2)
-            cell = ops.sigmoid(forget) * cell + ops.sigmoid(enter) * ops.tanh(candidate)
-            hidden = ops.sigmoid(leave) * ops.tanh(cell)
-            states.append(hidden)
-        flat = ops.stack(states, 2).reshape(2, -1, self.width)
+        states = self.kernels.lstm(self.kernels.gather(both, 2 * order + direction), self.weight_hh)
+        flat = states.reshape(2, -1, self.width)  # [2, examples * steps, width]
         return ops.cat((self.kernels.gather(flat[0], spots[0]), self.kernels.gather(flat[1], spots[1])), 1)
 
 

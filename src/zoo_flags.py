@@ -1,14 +1,12 @@
-"""The MindSpore zoo's flags and YAML files, under the names of our settings. Every value is text."""
+"""The MindSpore zoo's flags and blocks of settings, under the names of our settings. Every value is text."""
 
 import json
 import logging
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from .config import BERT_NETWORK, FINE_TUNING, TASK_DEFAULTS, BertConfig, Settings, flags_of
-from .data.files import Source
+from .config import BERT_NETWORK, FINE_TUNING, RUNS, SWITCHES, BertConfig, Settings, flags_of
 from .errors import UserError
-from .zoo_stock import STOCK_CONFIGS, ZOO_NUMERICS
+from .zoo_stock import ZOO_NUMERICS
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +18,9 @@ class Alias(NamedTuple):
     usual: str = ""  # unless the value is this one, which asks for what happens anyway
 
 
-_ALL, _PRETRAIN = tuple(TASK_DEFAULTS), ("pretrain",)
+_PRETRAIN = ("pretrain",)
 _OPTIMIZERS = ("AdamWeightDecay", "Lamb", "Momentum", "Thor")
 _NETWORKS = ("base", "nezha", "large", "large_boost")
-_SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 # Names that are the same here and there need no row. A row without `ours` or `instead` steers `translate`.
 _ROWS = {
@@ -41,18 +38,18 @@ _ROWS = {
     "save_finetune_checkpoint_path": Alias(FINE_TUNING, "output_dir"),
     "do_train do_eval": Alias(FINE_TUNING),
     "train_with_eval distribute": Alias(_PRETRAIN),
-    "description enable_modelarts": Alias(_ALL),
+    "description enable_modelarts": Alias(RUNS),
     "data_url train_url checkpoint_url data_path output_path load_path": Alias(
-        _ALL, instead="files are read and written in place"
+        RUNS, instead="files are read and written in place"
     ),
     "dataset_format schema_dir schema_file schema_file_path": Alias(
-        _ALL, instead="the format and the columns are read from the files"
+        RUNS, instead="the format and the columns are read from the files"
     ),
     "assessment_method": Alias(
         FINE_TUNING, instead="every score that applies is reported, and NER's F1 counts whole entities"
     ),
     "num_class": Alias(("squad",), instead="the head gives a start and an end", usual="2"),
-    "do_shuffle train_data_shuffle": Alias(_ALL, instead="training is shuffled by --seed", usual="true"),
+    "do_shuffle train_data_shuffle": Alias(RUNS, instead="training is shuffled by --seed", usual="true"),
     "eval_data_shuffle": Alias(FINE_TUNING, instead="evaluation keeps the file's order", usual="false"),
     "eval_batch_size": Alias(FINE_TUNING, instead="evaluation sizes its own batches, and drops no example"),
     "num_samples eval_samples": Alias(_PRETRAIN, instead="every example is used", usual="none"),
@@ -65,7 +62,7 @@ _ROWS = {
     "scale_window": Alias(_PRETRAIN, instead="the loss scale doubles after 1000 updates", usual="1000"),
     "enable_global_norm": Alias(_PRETRAIN, instead="clipping is by the global norm", usual="true"),
     "allreduce_post_accumulation": Alias(_PRETRAIN, instead="ranks sum once an update", usual="true"),
-    "enable_profiling": Alias(_ALL, instead="log.jsonl has each update's time", usual="false"),
+    "enable_profiling": Alias(RUNS, instead="log.jsonl has each update's time", usual="false"),
     "use_pynative_mode": Alias(FINE_TUNING, instead="--kernels decides what is compiled", usual="false"),
     "export_ckpt_file export_file_name export_batch_size file_format": Alias(
         FINE_TUNING, instead="`mindbert export` does the exporting"
@@ -73,7 +70,7 @@ _ROWS = {
 }
 ALIASES = {name: alias for names, alias in _ROWS.items() for name in names.split()}
 
-_BLOCKS = {*_OPTIMIZERS, "bert_net_cfg", *(f"{size}_net_cfg" for size in _NETWORKS)}
+BLOCKS = {*_OPTIMIZERS, "bert_net_cfg", *(f"{size}_net_cfg" for size in _NETWORKS)}
 _OPTIMIZER_KEYS = {"power": "decay_power"} | {
     key: key
     for key in "learning_rate end_learning_rate warmup_steps weight_decay beta1 beta2 eps momentum".split()  # noqa: SIM905
@@ -87,17 +84,17 @@ def translate(task: str, values: dict[str, str]) -> dict[str, str]:
 
     Empty values are left out. Unknown names pass through, to be refused.
     """
-    if task not in _ALL:
+    if task not in RUNS:
         return values
-    unknown = {name: "" for name in values if not _is_known(task, name)}
+    unknown = {name: "" for name in values if not is_known(task, name)}
     values = {name: text for name, text in values.items() if text}
     _check_script(task, values)
     settings = unknown | _optimizer_block(values) | _network_block(values)
-    values = {name: text for name, text in values.items() if name not in _BLOCKS}
+    values = {name: text for name, text in values.items() if name not in BLOCKS}
     unused = _unused(task, values)
 
     for name, text in values.items():
-        alias = _alias(task, name)
+        alias = alias_of(task, name)
         if alias and alias.instead and text.lower() != alias.usual:
             unused[name] = alias.instead
         elif name not in unused and (ours := alias.ours if alias else name):
@@ -114,27 +111,27 @@ def translate(task: str, values: dict[str, str]) -> dict[str, str]:
     return settings
 
 
-def _alias(task: str, name: str) -> Alias | None:
+def alias_of(task: str, name: str) -> Alias | None:
     return ALIASES[name] if name in ALIASES and task in ALIASES[name].tasks else None
 
 
-def _is_known(task: str, name: str) -> bool:
-    return name in flags_of(task) or name in _BLOCKS or _alias(task, name) is not None
+def is_known(task: str, name: str) -> bool:
+    return name in flags_of(task) or name in BLOCKS or alias_of(task, name) is not None
 
 
-def _switch(values: dict[str, str], name: str) -> bool | None:
-    if name in values and values[name].lower() not in _SWITCHES:
+def read_switch(values: dict[str, str], name: str) -> bool | None:
+    if name in values and values[name].lower() not in SWITCHES:
         raise UserError(f"--{name} must be true or false, not {values[name]!r}.")
-    return _SWITCHES.get(values.get(name, "").lower())
+    return SWITCHES.get(values.get(name, "").lower())
 
 
 def _check_script(task: str, values: dict[str, str]) -> None:
-    if _switch(values, "enable_modelarts"):
+    if read_switch(values, "enable_modelarts"):
         raise UserError("ModelArts is not supported. Set enable_modelarts to False, and give local paths.")
     if values.get("optimizer", "").lower() == "thor":
         raise UserError("The Thor optimizer is not supported. Pass --optimizer Lamb or AdamWeightDecay.")
     script = values.get("description", "")
-    if script != f"run_{task}" and script in [f"run_{other}" for other in _ALL]:
+    if script != f"run_{task}" and script in [f"run_{other}" for other in RUNS]:
         raise UserError(f"--config_path describes {script}, not run_{task}. Give this script's own file.")
     if task == "pretrain" and "data_dir" in values and not script:
         log.info("The defaults are mindbert's. For the zoo's, pass --config_path pretrain_config.yaml.")
@@ -146,18 +143,18 @@ def _unused(task: str, values: dict[str, str]) -> dict[str, str]:
     unused = {f"{other}_batch_size": "" for other in _NETWORKS if other != size and task == "pretrain"}
     if values.get("train_steps") in ("-1", "0"):  # as many as the epochs make
         unused["train_steps"] = ""
-    if _switch(values, "distribute") is False and values.get("device_num", "1") != "1":
+    if read_switch(values, "distribute") is False and values.get("device_num", "1") != "1":
         unused["device_num"] = "distribute is false"
     if task == "squad" and not values.get("eval_data_file_path", ".json").endswith(".json"):
         unused["eval_data_file_path"] = "answers are scored on the JSON in --eval_json_path"
 
     def files(stage: str) -> list[str]:
-        spellings = {name: alias.ours if (alias := _alias(task, name)) else name for name in values}
+        spellings = {name: alias.ours if (alias := alias_of(task, name)) else name for name in values}
         return [name for name in values if spellings[name] == f"{stage}_file" and name not in unused]
 
     # The zoo's files wait for their switches, and ours need none. With no switch on, the files decide.
     switches = {"eval": "train_with_eval"} if task == "pretrain" else {"train": "do_train", "eval": "do_eval"}
-    on = {stage: _switch(values, name) for stage, name in switches.items()}
+    on = {stage: read_switch(values, name) for stage, name in switches.items()}
     on.setdefault("train", bool(files("train")))
     has_files = bool(files("train") or files("eval"))
     if "eval_data_file_path" in unused and not files("eval") and (on["eval"] or not has_files):
@@ -179,7 +176,7 @@ def _unused(task: str, values: dict[str, str]) -> dict[str, str]:
         ruled_out = ["save_finetune_checkpoint_path", "save_checkpoint_path", "load_pretrain_checkpoint_path"]
         ruled_out += ["load_checkpoint_path"] * ("eval_ckpt" in values)
         reason = "nothing is trained"
-    return unused | {name: reason for name in ruled_out if name in values and _alias(task, name)}
+    return unused | {name: reason for name in ruled_out if name in values and alias_of(task, name)}
 
 
 def _optimizer_block(values: dict[str, str]) -> dict[str, str]:
@@ -230,65 +227,3 @@ def _object(name: str, text: str) -> dict[str, Any]:
 
 def _joined(earlier: str, later: str) -> str:
     return json.dumps(_object("--network", earlier) | _object("--network", later))
-
-
-def read_config(task: str, path: str) -> dict[str, str]:
-    """A YAML file's settings, ready to go in front of the flags in `translate`. A block becomes JSON."""
-    document = _document(path)
-    if isinstance(document.get("optimizer_cfg"), dict):
-        document = document.pop("optimizer_cfg") | document
-    texts = {str(key): _text(path, str(key), value) for key, value in document.items()}
-    values = {name: text for name, text in texts.items() if text or not _is_known(task, name)}
-
-    # Every zoo file has these. They must not cancel a file or a device count that a flag gives.
-    for switch, subjects in {
-        "do_train": {"train_file", "train_data_file_path"},
-        "do_eval": {"eval_file", "eval_data_file_path", "eval_json_path"},
-        "train_with_eval": {"eval_file", "eval_data_dir"},
-        "distribute": {"device_num"},
-    }.items():
-        if _switch(values, switch) is False and all(values.get(name, "1") == "1" for name in subjects):
-            del values[switch]
-    if f"{values.get('bert_network', BERT_NETWORK)}_batch_size" in values and "batch_size" in values:
-        del values["batch_size"]
-        log.info("Not used: the file's batch_size (as in the zoo, the network's own batch size holds).")
-    # A flag takes its name's place in the order, so no other spelling may come after that place.
-    for name in list(values):
-        if (alias := _alias(task, name)) and alias.ours in values:
-            del values[name]
-    return values
-
-
-def _document(path: str) -> dict[Any, Any]:
-    """The values. A zoo file's second and third documents are its help and its choices."""
-    import yaml
-
-    file = Path(path).expanduser()
-    if not file.exists():  # the zoo counts from src/model_utils
-        near = Path(path.removeprefix("../../"))
-        file = next((root / near for root in (Path(), Path(__file__).parents[1]) if (root / near).exists()), file)
-        if not file.exists() and str(near) in STOCK_CONFIGS:
-            log.info("Using the settings of the zoo's stock %s", near)
-            return dict(STOCK_CONFIGS[str(near)])
-    if not file.is_file():
-        raise UserError(f"{path}: no such file. --config_path takes a YAML file.")
-    try:
-        documents = list(yaml.safe_load_all("\n".join(line for _, line in Source(path).lines(file))))
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise UserError(f"{path}: not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
-    if len(documents) > 3:
-        raise UserError(f"{path}: it has {len(documents)} documents. Keep values, help and choices at most.")
-    values = documents[0] if documents and documents[0] is not None else {}
-    if not isinstance(values, dict):
-        raise UserError(f"{path}: write one `setting: value` a line.")
-    return values
-
-
-def _text(path: str, key: str, value: Any) -> str:
-    if isinstance(value, dict) and (key in _BLOCKS or key == "network"):
-        block = {str(name): item for name, item in value.items() if _text(path, str(name), item)}
-        return json.dumps(block, default=str)
-    is_list = isinstance(value, list) and key in ("bucket_list", "decay_filter")
-    if any(isinstance(item, list | dict) for item in (value if is_list else [value])):
-        raise UserError(f"{path}: {key} takes a single value.")
-    return "" if value is None else str(value)

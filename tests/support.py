@@ -11,7 +11,8 @@ from src.cli import main, parse
 from src.data.samples import sample_path
 from src.kernels import select_kernels
 from src.kernels.cpu import onednn
-from src.tasks.run import TASKS, Run
+from src.tasks.registry import TASKS
+from src.tasks.run import Run
 from src.tasks.start import start
 from src.training.run_folder import RunFolder
 

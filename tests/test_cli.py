@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -69,8 +70,8 @@ def test_the_size_and_the_language_pick_the_start(small_bert, monkeypatch):
         return start.start(TASKS[task], parse(arguments(task, bert_network="large", **flags)))
 
     monkeypatch.setitem(config.PUBLISHED_MODELS, ("large", "en"), str(small_bert))
-    assert begun("ner").folder.path == small_bert
-    pretraining = begun("pretrain", vocab_file_path=VOCAB)
+    assert begun("ner").network.folder.path == small_bert
+    pretraining = begun("pretrain", vocab_file_path=VOCAB).network
     assert (pretraining.folder, pretraining.config.num_hidden_layers) == (None, 24)
     with pytest.raises(UserError, match="--model"):
         begun("ner", train_file=sample("ner", language="zh"))
@@ -85,3 +86,30 @@ def test_an_unsupported_python_is_named(tmp_path):
     assert done.returncode == 2
     assert "needs Python 3.10, 3.11 or 3.12" in done.stderr
     assert "3.13.0" in done.stderr
+
+
+def test_a_large_file_gets_fewer_epochs_at_a_lower_rate(small_bert, monkeypatch):
+    def defaults(task):
+        begun = start.start(TASKS[task], parse(arguments(task, model=small_bert, train_file=sample(task))))
+        return begun.usual_epochs, begun.settings.learning_rate / (768 / 48)
+
+    assert defaults("classifier") == pytest.approx((3, 4e-5))
+    monkeypatch.setattr(config, "LARGE_FILE_ROWS", 50)
+    assert defaults("classifier") + defaults("ner") == pytest.approx((2, 2e-5, 3, 7e-5))
+
+
+def test_the_task_in_the_docs_works_as_they_say(small_bert, tmp_path):
+    row, module = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.DOTALL)
+    shutil.copytree(ROOT / "src", tmp_path / "src")
+    (tmp_path / "src" / "tasks" / "capitals.py").write_text(module)
+    path = tmp_path / "src" / "config.py"
+    path.write_text(path.read_text().replace("TASK_DEFAULTS = {\n", "TASK_DEFAULTS = {\n" + row))
+    (tmp_path / "text.txt").write_text("She met Anna in Paris.\nWe went to London with Tom.\n" * 8)
+
+    def run(task, *texts, **flags):
+        words = [sys.executable, "-m", "src", *arguments(task, **flags), *texts]
+        return json.loads(subprocess.check_output(words, cwd=tmp_path))
+
+    files = {"train_file": "text.txt", "eval_file": "text.txt", "output_dir": "run"}
+    assert run("capitals", model=small_bert, train_steps=60, learning_rate=3e-3, **files)["accuracy"] == 100
+    assert run("predict", "she met anna in paris.", model="run/model") == {"text": "She met Anna in Paris."}

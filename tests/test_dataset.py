@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from src.data.example import Example, FixedExamples
-from src.dataset import FixedShapes, Updates, in_groups, pack, shuffle
+from src.dataset import Updates, in_groups, pack, shuffle
+from src.shapes import FixedShapes
 from tests.support import command, losses
 
 
@@ -36,7 +37,7 @@ def test_every_example_can_be_read_back_from_its_batch(fixed):
     rng = np.random.default_rng(0)
     for _ in range(40):
         examples = random_examples(rng, rng.integers(1, 13))
-        batch = pack(examples, FixedShapes(12, 32, 1.0, 6) if fixed else None)
+        batch = pack(examples, FixedShapes(12, 32, 48, 1.0, 6) if fixed else None)
         positions, _, firsts, picked = batch.packing
         assert batch.present.sum() == len(examples)
         assert np.count_nonzero(batch.ids) == sum(len(example.ids) for example in examples)
@@ -51,21 +52,32 @@ def test_every_example_can_be_read_back_from_its_batch(fixed):
             assert batch.labels[index] == index
             if fixed:  # each token sees its own example, and nothing else
                 for token in own:
-                    assert_array_equal(np.flatnonzero(batch.mask[divmod(token, 32)]) + token // 32 * 32, own)
+                    assert_array_equal(np.flatnonzero(batch.mask[divmod(token, 48)]) + token // 48 * 48, own)
             else:
                 assert_array_equal(batch.mask[index : index + 2], [own[0], own[-1] + 1])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_fixed_shapes_are_few_however_the_lengths_vary(seed):
-    rng, training, inference = np.random.default_rng(seed), FixedShapes(24, 32, 1.0, 6), FixedShapes(24, 32, 1.0, 2)
+    rng, training, inference = (
+        np.random.default_rng(seed),
+        FixedShapes(24, 32, 64, 1.0, 4),
+        FixedShapes(24, 32, 32, 1.0, 2),
+    )
     seen = set()
     for _ in range(100):
         examples = random_examples(rng, rng.integers(1, 25), rng.integers(1, 33))
         for shapes in training, inference:
             batch = pack(examples, shapes)
             seen.add((id(shapes), *(array.shape for array in (*batch[:3], *batch.packing, *batch[4:]))))
-    assert len(seen) <= 8
+    assert len(seen) <= 6
+
+
+def test_rows_are_made_long_enough_for_examples_to_share_them():
+    lengths = np.random.default_rng(0).integers(34, 53, 640)  # rows of 64 would each hold one
+    examples = FixedExamples([Example(np.ones(n, np.int32), np.zeros(n, np.int32)) for n in lengths])
+    updates = Updates(examples, 32, 1, 0, FixedShapes.for_training(examples, 32, 0.0))
+    assert lengths.sum() / sum(len(updates.get(step)[0][0].ids) for step in range(20)) > 0.85
 
 
 def drawn(updates, step):

@@ -8,7 +8,7 @@ TYPES = "bert.embeddings.token_type_embeddings.weight"
 POSITIONS = "bert.embeddings.position_embeddings.weight"
 DISTANCES = _THEIR_LAYER + "attention.self.relative_table"
 
-# Several names on the right are stacked along the first axis.
+# Several names on the right are stacked along the first axis. A module with no row keeps its name.
 _MODULES = {
     "bert.embeddings.norm": ["bert.embeddings.LayerNorm"],
     _LAYER + "attention.qkv": [f"{_THEIR_LAYER}attention.self.{part}" for part in ("query", "key", "value")],
@@ -24,8 +24,6 @@ _MODULES = {
     "next_sentence.dense": ["cls.seq_relationship"],
     "classifier.dense": ["classifier"],
     "span": ["qa_outputs"],
-    "crf": ["crf"],
-    "lstm": ["lstm"],
 }
 _WEIGHTS = {
     "bert.words.embedding_table": WORDS,
@@ -81,7 +79,7 @@ def stored_names(name: str) -> list[str]:
         return [_WEIGHTS[name]]
     module, leaf = name.rsplit(".", 1)
     pattern, layer = _without_layer(module)
-    return [f"{theirs.format(n=layer)}.{_LEAVES.get(leaf, leaf)}" for theirs in _MODULES[pattern]]
+    return [f"{theirs.format(n=layer)}.{_LEAVES.get(leaf, leaf)}" for theirs in _MODULES.get(pattern, [pattern])]
 
 
 def renamed(name: str, table: dict[str, str]) -> str:

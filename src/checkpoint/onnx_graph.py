@@ -9,20 +9,19 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ..config import RELATIVE_DISTANCE, SIGMOID_GELUS, BertConfig
+from ..config import HIDDEN_SCORE, RELATIVE_DISTANCE, SIGMOID_GELUS, BertConfig
 from .files import Weights
 
 INPUTS = ("input_ids", "input_mask", "token_type_ids")
 _OPSET, _IR_VERSION = 17, 8  # the first with LayerNormalization
-_HIDDEN_SCORE = -1e9  # added to the score of a padding key
 
 
-def onnx_model(task: str, config: BertConfig, weights: Weights) -> onnx.ModelProto:
-    """`weights` go by our names. `task` picks the head: classifier, ner, squad, fill-mask or embed."""
+def onnx_model(head: str, config: BertConfig, weights: Weights) -> onnx.ModelProto:
+    """`weights` go by our names. `head` is one of classifier, ner, squad, fill-mask or embed."""
     graph = _Bert(config, weights)
-    output = "vectors" if task == "embed" else "logits"
-    graph.nodes.append(helper.make_node("Identity", [graph.head(task, graph.encoder())], [output]))
-    axes = ["batch", None] if task == "classifier" else ["batch", "length", None]
+    output = "vectors" if head == "embed" else "logits"
+    graph.nodes.append(helper.make_node("Identity", [graph.output(head, graph.encoder())], [output]))
+    axes = ["batch", None] if head == "classifier" else ["batch", "length", None]
     proto = helper.make_graph(
         graph.nodes,
         "bert",
@@ -82,7 +81,7 @@ class _Bert:
             x = op("Add", x, op("Gather", self.weights["bert.embeddings.position_table"], places))
         x = self.norm(x, "bert.embeddings.norm")
         padding = op("Sub", 1.0, op("Cast", op("Unsqueeze", mask, [1, 2]), to=TensorProto.FLOAT))
-        hidden_keys = op("Mul", padding, _HIDDEN_SCORE)  # [batch, 1, 1, length]
+        hidden_keys = op("Mul", padding, HIDDEN_SCORE)  # [batch, 1, 1, length]
         for index in range(self.config.num_hidden_layers):
             layer = f"bert.encoder.layers.{index}"
             context = self.attention(x, f"{layer}.attention", hidden_keys, distances)
@@ -127,15 +126,15 @@ class _Bert:
         )  # [length, 2, batch, width]
         return op("Reshape", op("Transpose", states, perm=[2, 0, 1, 3]), [0, 0, 2 * width])
 
-    def head(self, task: str, x: str) -> str:
+    def output(self, head: str, x: str) -> str:
         op = self.op
-        if task == "classifier":
+        if head == "classifier":
             return self.linear(op("Tanh", self.linear(op("Gather", x, 0, axis=1), "bert.pooler")), "classifier.dense")
-        if task == "ner":
+        if head == "ner":
             return self.linear(self.lstm(x) if "lstm.weight_ih" in self.weights else x, "classifier.dense")
-        if task == "squad":
+        if head == "squad":
             return self.linear(x, "span")
-        if task == "fill-mask":
+        if head == "fill-mask":
             x = self.norm(self.gelu(self.linear(x, "masked_lm.dense")), "masked_lm.norm")
             return op("Add", op("MatMul", x, op("Transpose", self.words)), self.weights["masked_lm.output_bias"])
         return x

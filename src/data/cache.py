@@ -1,6 +1,5 @@
 """Folders of memory-mapped arrays that are made once, by one process, and read by many."""
 
-import hashlib
 import json
 import logging
 import math
@@ -15,18 +14,10 @@ import numpy as np
 
 from ..atomic import write_text
 from ..errors import UserError
+from .digests import digest
 from .files import Source
 
 log = logging.getLogger(__name__)
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def stamp(paths: Iterable[Path]) -> str:
-    """Changes when a file does, without reading any."""
-    return digest([(str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths])
 
 
 def cache_folder(cache_dir: str, kind: str, key: Any) -> Path:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from .cache import check_size, digest, map_array
+from .cache import check_size, map_array
+from .digests import digest
 from .files import Source
 
 FORMAT_VERSION = 1

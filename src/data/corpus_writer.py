@@ -18,8 +18,9 @@ from tqdm import tqdm
 
 from ..atomic import write_text
 from ..errors import UserError
-from .cache import cache_folder, check_size, sole_writer, stamp, sync
+from .cache import cache_folder, check_size, sole_writer, sync
 from .corpus import FORMAT_VERSION, MANIFEST, SHARD_TOKENS, Corpus, Manifest, shard_name
+from .digests import stamp
 from .documents import check_counts, documents_after
 from .files import Source
 from .tokenizer import Tokenizer

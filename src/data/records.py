@@ -12,7 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import UserError
-from .cache import cache_folder, made_once, map_array, stamp
+from .cache import cache_folder, made_once, map_array
+from .digests import stamp
 from .files import Source
 
 Columns = dict[str, np.ndarray]  # each [rows, width], int32 or float32

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 import mindspore as ms
 from mindspore import Parameter, Tensor, nn, ops
 
-from ..config import SIGMOID_GELUS
+from ..config import HIDDEN_SCORE, SIGMOID_GELUS
 
 # (rate, site, noise). `site` numbers the place in the model and `noise` holds a random int32 for each
 # token; the fast kernels derive their masks from the two, while these use the device's own generator.
 Dropout = tuple[float, int, Tensor | None]
 
-HIDDEN_SCORE = -1e9  # added to the score of a key that a query must not see
 _DTYPES = {"fp32": ms.float32, "fp16": ms.float16, "bf16": ms.bfloat16}
 
 
@@ -31,6 +30,10 @@ class Kernels:
     def compile(self, function: Callable) -> Callable:
         return ms.jit(function)
 
+    def differentiate(self, function: Callable, weights: Sequence[Parameter]) -> Callable:
+        """A function that returns `function`'s value, and a gradient for each weight."""
+        return self.compile(ms.value_and_grad(function, None, list(weights)))
+
     def hold(self, weights: Sequence[Parameter]) -> None:
         """Promises that from now on only this object's optimizer kernels change these weights."""
 
@@ -44,7 +47,7 @@ class Kernels:
     # The network
 
     def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
-        """The fast kernels save time on a cell whose `only_kernels` says that it calls nothing else."""
+        """Runs a cell that computes with these kernels alone, which the fast ones make one node of the tape."""
         return layer(x, mask, noise, wanted)
 
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:  # [n, width], [...] -> [..., width]
@@ -104,6 +107,22 @@ class Kernels:
         if relative is not None:
             context = context + _by_query(probs, relative)
         return context.transpose(0, 2, 1, 3).reshape(x.shape).astype(ms.float32)
+
+    def lstm(self, inputs: Tensor, weight: Tensor) -> Tensor:
+        """The hidden state after each step, [directions, examples, steps, width].
+
+        inputs [directions, examples, steps, 4 * width] is their part of the gates: input, forget, cell, output.
+        weight [directions, 4 * width, width] gives the last hidden state's part.
+        """
+        hidden = cell = ops.zeros(inputs.shape[:2] + weight.shape[2:], ms.float32)
+        states = []
+        for step in ops.unstack(inputs, 2):
+            gates = step + ops.BatchMatMul(transpose_b=True)(hidden, weight)
+            enter, forget, candidate, leave = ops.split(gates, weight.shape[2], 2)
+            cell = ops.sigmoid(forget) * cell + ops.sigmoid(enter) * ops.tanh(candidate)
+            hidden = ops.sigmoid(leave) * ops.tanh(cell)
+            states.append(hidden)
+        return ops.stack(states, 2)
 
     def log_softmax(self, logits: Tensor) -> Tensor:  # [rows, classes]
         return ops.log_softmax(logits, -1)

@@ -9,9 +9,10 @@ from mindspore import nn
 
 from ..bert_for_finetune import BertCLS
 from ..config import BertConfig, Settings
+from ..data.columns import Columns
 from ..data.example import NO_LABEL, Example
 from ..data.files import Source
-from ..data.labelled import Columns, LabelledText, read_labelled
+from ..data.labelled import LabelledText, read_labelled
 from ..data.labels import LabelSet
 from ..data.recorded import Record, Tokenised
 from ..data.texts import holds_only_texts
@@ -199,3 +200,6 @@ class Classification(Task):
 
     def main_score(self) -> str:
         return {"classes": "accuracy", "multi_label": "f1", "regression": "spearman"}[self.labels.kind]
+
+
+TASK = Classification

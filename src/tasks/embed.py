@@ -38,3 +38,6 @@ class Embedding(Head):
         tokens = [self.tokenizer.token(token) for token in encoded.examples[0].ids]
         offsets = [(0, 0), *encoded.places.offsets[:room], (0, 0)]
         return {"tokens": tokens, "offsets": offsets, "vectors": vectors.copy(), **cut}
+
+
+TASK = Embedding

@@ -5,7 +5,6 @@ import logging
 import re
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import mindspore as ms
@@ -13,49 +12,57 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from ..atomic import replacing
+from ..bert_for_pre_training import BertMaskedLM
 from ..checkpoint.files import Weights
 from ..checkpoint.folder import description, files_beside, save_description
-from ..checkpoint.zoo import NEVER, to_zoo
+from ..checkpoint.zoo import to_zoo
 from ..config import BertConfig, Settings
 from ..errors import UserError
+from ..finetune_eval_model import BertCLSModel, BertNERModel, BertSquadModel, BertVectors
 from ..kernels import Kernels
 from ..training.engine import arrays_of
 from ..zoo_stock import ZOO_NUMERICS
-from .start import Start, open_model
+from .trained import open_model
 
 log = logging.getLogger(__name__)
 
+_HEADS = {
+    BertCLSModel: "classifier",
+    BertNERModel: "ner",
+    BertSquadModel: "squad",
+    BertMaskedLM: "fill-mask",
+    BertVectors: "embed",
+}
 _MOST_ONNX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
 
 def export(settings: Settings) -> Path:
     """Returns the file to load."""
-    path, begun = _target(settings), _open(settings)
-    assert begun.folder
-    engine = begun.engine(_WithoutSoftmax())
-    task, weights = begun.settings.task, arrays_of(engine.weights)
-    head = {key: value for key, value in begun.folder.saved.items() if key in ("architectures", "mindbert")}
-    if task in ("classifier", "ner", "squad"):
-        own = head.get("mindbert", {}) | begun.task.head()["mindbert"]
-        head = {"architectures": [begun.task.architecture], **begun.task.head(), "mindbert": own}
-    saved = description(begun.config, begun.task.tokenizer, head)
+    path = _target(settings)
+    task, network = open_model(settings)
+    engine, config = network.engine(task, _WithoutSoftmax()), network.config
+    model, weights = engine.network.model, arrays_of(engine.weights)
+    if type(model) not in _HEADS:
+        raise UserError(f"{settings.model}: `export` does not know its kind of model, {type(model).__name__}.")
+    saved = description(config, task.tokenizer, task.description())
 
     written = path
     if settings.file_format == "ckpt":
-        _write_ckpt(path, to_zoo(begun.folder.weights(), saved), begun.config)
+        assert network.folder  # its weights, as it may have more heads than the model
+        _write_ckpt(path, to_zoo(network.folder.weights(), saved), config)
     elif settings.file_format == "onnx":
-        _write_onnx(path, task, begun.config, weights)
+        _write_onnx(path, _HEADS[type(model)], config, weights)
     else:
-        cell = _Padded(engine.network.model, task)
+        cell = _Padded(model, _HEADS[type(model)])
         if "lstm.weight_ih" in weights:
-            log.info("In MindIR, this LSTM model takes %s tokens a row at most.", begun.task.seq_length)
-            cell = _AtOneLength(cell, begun.task.seq_length)
+            log.info("In MindIR, this LSTM model takes %s tokens a row at most.", task.seq_length)
+            cell = _AtOneLength(cell, task.seq_length)
         written = _write_mindir(path, cell)
     with replacing(files_beside(path)) as folder:
         folder.mkdir()
-        save_description(folder, saved, begun.task.tokenizer)
-        if task == "ner":
-            (folder / "decoding.json").write_text(json.dumps(_decoding(begun, weights)) + "\n")
+        save_description(folder, saved, task.tokenizer)
+        for name, value in task.exported_files(weights).items():
+            (folder / name).write_text(json.dumps(value) + "\n")
     log.info("Its labels and vocabulary are in %s", files_beside(path))
     return written
 
@@ -72,25 +79,6 @@ def _target(settings: Settings) -> Path:
     return path
 
 
-def _open(settings: Settings) -> Start:
-    """A model that is not fine-tuned gives its masked-LM logits or, if it has no head at all, its vectors."""
-    begun = open_model(settings)
-    if begun.settings.task != "pretrain":
-        return begun
-    assert begun.folder
-    has_head = "cls.predictions.bias" in begun.folder.weights()
-    return open_model(replace(settings, task="fill-mask" if has_head else "embed"))
-
-
-def _decoding(begun: Start, weights: Weights) -> dict[str, list]:
-    """The scores that Viterbi's search adds to the logits: the CRF's, if any, and a bar on illegal tags."""
-    tables = {
-        name: np.where(legal, weights.get(f"crf.{name}", 0.0), NEVER).tolist()
-        for name, legal in zip(("transitions", "first", "last"), begun.task.legal)
-    }
-    return {"tags": begun.task.tags, **tables}
-
-
 @ms.jit_class
 class _WithoutSoftmax(Kernels):
     def log_softmax(self, logits: Tensor) -> Tensor:
@@ -100,20 +88,20 @@ class _WithoutSoftmax(Kernels):
 class _Padded(nn.Cell):
     """The same output as the ONNX graph's: [batch, labels] for a classifier, else [batch, length, ...]."""
 
-    def __init__(self, model: nn.Cell, task: str) -> None:
+    def __init__(self, model: nn.Cell, head: str) -> None:
         super().__init__()
-        self.model, self.task = model, task
+        self.model, self.head = model, head
 
     def construct(self, input_ids: Tensor, input_mask: Tensor, token_type_ids: Tensor) -> Tensor:
         rows, length = input_ids.shape
-        if self.task == "classifier":
+        if self.head == "classifier":
             return self.model(input_ids, input_mask, token_type_ids)
-        if self.task == "ner":
+        if self.head == "ner":
             return self.model(input_ids, input_mask, token_type_ids).reshape(rows, length, -1)
         sequence, _, table = self.model.bert(input_ids, token_type_ids, input_mask)
-        if self.task == "squad":
+        if self.head == "squad":
             return self.model.span(sequence)
-        if self.task == "fill-mask":
+        if self.head == "fill-mask":
             return self.model.masked_lm(sequence, table).reshape(rows, length, -1)
         return sequence
 
@@ -149,7 +137,7 @@ def _write_mindir(path: Path, cell: nn.Cell) -> Path:
     return written
 
 
-def _write_onnx(path: Path, task: str, config: BertConfig, weights: Weights) -> None:
+def _write_onnx(path: Path, head: str, config: BertConfig, weights: Weights) -> None:
     try:
         from ..checkpoint.onnx_graph import onnx_model
     except ImportError:
@@ -157,7 +145,7 @@ def _write_onnx(path: Path, task: str, config: BertConfig, weights: Weights) -> 
     if sum(array.nbytes for array in weights.values()) > _MOST_ONNX_BYTES:
         raise UserError(f"{path}: one ONNX file holds 2 GB at most. Use --file_format mindir.")
     with replacing(path) as scratch:
-        scratch.write_bytes(onnx_model(task, config, weights).SerializeToString())
+        scratch.write_bytes(onnx_model(head, config, weights).SerializeToString())
 
 
 def _write_ckpt(path: Path, entries: Weights, config: BertConfig) -> None:

@@ -54,3 +54,6 @@ class FillMask(Head):
             candidates = [{"token": self.tokenizer.token(i), "score": score} for i, score in zip(best, scores)]
             masks.append({"start": start, "end": end, "candidates": candidates})
         return {"text": item, "masks": masks}
+
+
+TASK = FillMask

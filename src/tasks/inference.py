@@ -15,8 +15,9 @@ from ..config import Settings
 from ..data.files import Source, StandardInput
 from ..errors import UserError
 from ..training.devices import open_device
-from .start import open_model
-from .task import Prediction, Predictor
+from .predictor import Predictor
+from .task import Prediction
+from .trained import open_model
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +30,14 @@ class Model:
     An input is a text or, for pairs and for a question with its context, a tuple of two.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        begun = open_model(settings)
-        if settings.task == "predict" and begun.settings.task == "pretrain":
-            raise UserError(f"{settings.model} is not fine-tuned. Fine-tune it, or use `fill-mask` or `embed`.")
-        self.task, self.width = begun.task, begun.config.hidden_size
-        self.predictor = Predictor(self.task, begun.engine(open_device(settings)))
-        self.predictor.engine.kernels.freeze()
+    def __init__(self, settings: Settings, one_pass: bool = False) -> None:
+        """For `one_pass` over a little text, weights readied for repeated use would only take memory."""
+        self.task, network = open_model(settings)
+        self.width, kernels = network.config.hidden_size, open_device(settings)
+        self.predictor = Predictor(self.task, network.engine(self.task, kernels))
+        if one_pass:
+            kernels.hold([])
+        kernels.freeze()
 
     def __call__(self, inputs: Any) -> Any:
         if isinstance(inputs, str | tuple | Mapping) or not isinstance(inputs, Iterable):
@@ -63,10 +65,8 @@ def use(settings: Settings, texts: Sequence[str]) -> None:
         raise UserError("--output holds one vector a text. Leave it out, or choose another --pooling.")
     if settings.output and Path(settings.output).is_dir():
         raise UserError(f"--output {settings.output} is a folder. Name a file, such as vectors.npy.")
-    model = Model(settings)
+    model = Model(settings, one_pass=0 < sum(map(len, texts)) < _FEW_CHARACTERS)
     if texts:
-        if sum(map(len, texts)) < _FEW_CHARACTERS:  # one pass: bf16 copies of the weights would only take memory
-            model.predictor.engine.kernels.hold([])
         count = model.task.text_counts[0]
         if len(model.task.text_counts) > 1 < len(texts):
             log.info("This model does not say if it takes pairs, so each text goes alone. For pairs, give a file.")

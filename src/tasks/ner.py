@@ -13,6 +13,7 @@ from mindspore import nn
 
 from .. import crf
 from ..bert_for_finetune import BertNER
+from ..checkpoint.zoo import NEVER
 from ..config import BertConfig, Settings
 from ..data.entities import Span, TaggedText, flat_spans, read_tagged
 from ..data.example import NOTHING, Example
@@ -88,6 +89,14 @@ class Tagging(Task):
             "mindbert": {"use_crf": self.use_crf, "with_lstm": self.with_lstm, "by_word": self.by_word}
         }
 
+    def exported_files(self, weights: dict[str, np.ndarray]) -> dict[str, Any]:
+        """The scores that Viterbi's search adds to the logits: the CRF's, if any, and a bar on illegal tags."""
+        tables = {
+            name: np.where(legal, weights.get(f"crf.{name}", 0.0), NEVER).tolist()
+            for name, legal in zip(("transitions", "first", "last"), self.legal)
+        }
+        return {"decoding.json": {"tags": self.tags, **tables}}
+
     def network(self, config: BertConfig, kernels: Kernels) -> nn.Cell:
         self.model = BertNERModel(config, False, len(self.tags), self.use_crf, self.with_lstm, kernels=kernels)
         return BertNER(self.model, kernels)
@@ -118,8 +127,8 @@ class Tagging(Task):
             lengths = np.diff(batch.mask)
             steps = lengths.max()
         else:
-            steps = batch.mask.shape[2]
-            lengths = batch.mask.reshape(-1, steps)[firsts].sum(1)
+            lengths = batch.mask.reshape(-1, batch.mask.shape[2])[firsts].sum(1)
+            steps = batch.pick_grid.shape[1]  # the longest that an example can be
         owners = np.nonzero(batch.pick_grid >= 0)[0]
         owners = np.pad(owners, (0, len(picks) - len(owners)))
         return *batch.inputs[:3], (*batch.packing, *packed_order(firsts, lengths, steps, picks, owners))
@@ -190,3 +199,6 @@ def _word_tags(words: Words, item: TaggedText) -> tuple[list[str], int]:
             tags[word] = f"{'B' if word == free[0] else 'I'}-{span.label}"
         misfits += not free or (starts[free[0]], ends[free[-1]]) != (span.start, span.end)
     return tags, misfits
+
+
+TASK = Tagging

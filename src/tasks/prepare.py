@@ -10,9 +10,10 @@ from .. import config
 from ..atomic import write_text
 from ..checkpoint.folder import ModelFolder
 from ..config import Settings
-from ..data.cache import digest, made_once, sole_writer
+from ..data.cache import made_once, sole_writer
 from ..data.corpus import Corpus, is_prepared
 from ..data.corpus_writer import write_corpus
+from ..data.digests import digest
 from ..data.documents import first_texts
 from ..data.files import Source
 from ..data.language import language_of

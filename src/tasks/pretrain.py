@@ -50,6 +50,8 @@ class Pretraining(Task):
     """Items are a sample of sentences as read, and masked pairs once prepared."""
 
     architecture = "BertForPreTraining"
+    fine_tunes = False
+    keeps_usual_length = True
     picked_share = MASKED_SHARE
     output_rows = ("picks", "examples")
 
@@ -67,6 +69,7 @@ class Pretraining(Task):
 
     def prepare(self, data: dict[str, Any], sources: dict[str, Source], state: dict[str, Any]) -> None:
         self.fingerprints: dict[str, str] = {}
+        self.text_counts = (2 if self.settings.next_sentence else 1,)
         for stage, source in sources.items():
             folder = prepared_folder(source.pattern)
             if folder and Corpus(folder).manifest.made_from.get(VOCABULARY) != self.tokenizer.fingerprint():
@@ -118,12 +121,12 @@ class Pretraining(Task):
         return BertNetworkWithLoss(config, kernels=kernels)
 
     def model_inputs(self, batch: Batch) -> tuple:
-        return batch.ids, batch.mask, batch.types, batch.packing[3], batch.packing
+        return batch.ids, batch.mask, batch.types, batch.picks, batch.packing
 
     def loss_inputs(self, batch: Batch) -> tuple:
         pairs = np.where(batch.present > 0, batch.labels[:, 0], -1)
         words = batch.pick_labels, (batch.pick_labels >= 0).astype(np.float32)
-        return (batch.ids, batch.mask, batch.types, pairs, batch.packing[3], *words, batch.packing, batch.shares)
+        return (batch.ids, batch.mask, batch.types, pairs, batch.picks, *words, batch.packing, batch.shares)
 
     def encode(self, items: Sequence[Example], training: bool) -> list[Encoded]:
         return [Encoded([example]) for example in items]
@@ -164,3 +167,6 @@ class Pretraining(Task):
         before, after = item.ids[:position][-_SHOWN_TOKENS:], item.ids[position + 1 :][:_SHOWN_TOKENS]
         text = " ".join([*map(token, before), "____", *map(token, after)]).replace(" ##", "")
         return Mistake(text, token(item.pick_labels[pick]), token(guess), confidence)
+
+
+TASK = Pretraining

@@ -1,17 +1,14 @@
-"""The tasks, by command."""
+"""A command's class is the `TASK` of the module that has its name."""
 
-from .classifier import Classification
-from .embed import Embedding
-from .fill_mask import FillMask
-from .ner import Tagging
-from .pretrain import Pretraining
-from .squad import Answering
+import importlib
+
+from ..config import RUNS
 from .task import Head, Task
 
-TASKS: dict[str, type[Task]] = {
-    "pretrain": Pretraining,
-    "classifier": Classification,
-    "ner": Tagging,
-    "squad": Answering,
-}
-HEADS: dict[str, type[Head]] = {"fill-mask": FillMask, "embed": Embedding}  # those that nothing trains
+
+def _load(command: str) -> type:
+    return importlib.import_module(f".{command.replace('-', '_')}", __package__).TASK
+
+
+TASKS: dict[str, type[Task]] = {command: _load(command) for command in RUNS}
+HEADS: dict[str, type[Head]] = {command: _load(command) for command in ("fill-mask", "embed")}  # nothing trains these

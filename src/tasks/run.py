@@ -14,8 +14,10 @@ from .. import config
 from ..checkpoint.folder import save_model
 from ..config import Settings
 from ..data.files import Source
-from ..dataset import FixedShapes, Updates
+from ..dataset import Updates
 from ..errors import UserError
+from ..kernels import Kernels
+from ..shapes import FixedShapes
 from ..training.cluster import Cluster
 from ..training.console import progress_bar
 from ..training.devices import find_device, open_device
@@ -23,12 +25,13 @@ from ..training.engine import arrays_of
 from ..training.evaluation import Evaluation
 from ..training.launch import Launch
 from ..training.loop import Trainer
-from ..training.ranks import Ranks
+from ..training.ranks import ALONE, Ranks
 from ..training.report import render_report
 from ..training.run_folder import RunFolder
+from .predictor import Predictor
 from .registry import TASKS
 from .start import STAGES, Start, start
-from .task import Prediction, Predictor
+from .task import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +79,24 @@ def _plan(settings: Settings, cluster: Cluster) -> str:
     return "\n".join([*lines, f"{cluster.size} ranks in all; {cluster.here.name} would run:", launch.describe()])
 
 
+def training_updates(begun: Start, fixed_shapes: bool, ranks: Ranks = ALONE) -> Updates:
+    settings, task = begun.settings, begun.task
+    examples, batch_size = task.training_set(begun.data["train"]), settings.train_batch_size
+    assert batch_size
+    if not len(examples):
+        raise UserError(f"{settings.train_file}: no example in it can be trained on.")
+    shapes = FixedShapes.for_training(examples, batch_size, task.picked_share) if fixed_shapes else None
+    return Updates(examples, batch_size, settings.accumulation_steps, settings.seed, shapes, ranks.rank, ranks.count)
+
+
 class Run:
     """All ranks train, predict and score; only the leader writes."""
 
-    def __init__(self, begun: Start, folder: RunFolder, join: Callable[[], Ranks] = Ranks) -> None:
+    def __init__(self, begun: Start, folder: RunFolder, join: Callable[[Kernels], Ranks] | None = None) -> None:
         self.begun, self.folder, self.settings, self.task = begun, folder, begun.settings, begun.task
         kernels = open_device(self.settings)
-        self.ranks = join()
-        self.engine = begun.engine(kernels)
+        self.ranks = join(kernels) if join else ALONE
+        self.engine = begun.network.engine(self.task, kernels)
         self.predictor = Predictor(self.task, self.engine)
         self.evaluations: dict[int, Evaluation] = {}  # by step
 
@@ -105,32 +118,23 @@ class Run:
         if "predict" in data:
             self.folder.write_predictions(predictions)
         notes += [f"Skipped {row}" for source in self.begun.sources.values() for row in source.skipped]
-        shown = self.settings.in_use()
-        shown |= {"model": self.begun.folder.name if self.begun.folder else "random weights"}
+        shown, network = self.settings.in_use(), self.begun.network
+        shown |= {"model": network.folder.name if network.folder else "random weights"}
         shown |= {"kernels": self.engine.kernels.name, "precision": self.engine.kernels.precision}
-        shown |= self.task.tokenizer.options | asdict(self.begun.config)
+        shown |= self.task.tokenizer.options | asdict(network.config)
         title = f"mindbert {self.settings.task}"
         self.folder.finish(metrics, render_report(title, shown, metrics, self.folder.losses(), evaluation, notes))
         return metrics
 
     def trainer(self) -> Trainer:
         settings, task, ranks = self.settings, self.task, self.ranks
-        examples, batch_size, shapes = task.training_set(self.begun.data["train"]), settings.train_batch_size, None
-        assert batch_size
-        if not len(examples):
-            raise UserError(f"{settings.train_file}: no example in it can be trained on.")
-        if self.engine.kernels.static_shapes:
-            length = min(-(-examples.longest // 16) * 16, task.seq_length)
-            shapes = FixedShapes(batch_size, length, task.picked_share, most_shapes=6)
-        updates = Updates(
-            examples, batch_size, settings.accumulation_steps, settings.seed, shapes, ranks.rank, ranks.count
-        )
+        updates = training_updates(self.begun, self.engine.kernels.static_shapes, ranks)
         enough = min(-(-config.FEWEST_DEFAULT_UPDATES // updates.per_epoch), config.MOST_DEFAULT_EPOCHS)
-        epochs = settings.epoch_num or max(config.TASK_DEFAULTS[settings.task].epoch_num, enough)
+        epochs = settings.epoch_num or max(self.begun.usual_epochs, enough)
         steps = settings.train_steps or epochs * updates.per_epoch
         log.info(
             "Training on %s examples for %s updates of %s (%.3g epochs), at a peak rate of %g",
-            f"{len(examples):,}", f"{steps:,}", updates.size, steps / updates.per_epoch, settings.learning_rate,
+            f"{len(updates.examples):,}", f"{steps:,}", updates.size, steps / updates.per_epoch, settings.learning_rate,
         )  # fmt: skip
         evaluate = self._score_epoch if "eval" in self.begun.data else None
         return Trainer(settings, self.engine, updates, steps, task.loss_inputs, evaluate, self.folder, ranks)
@@ -148,12 +152,13 @@ class Run:
             task.notes.append(f"{task.main_score()} by epoch: {', '.join(f'{s:.2f}' for _, s in progress.scores)}")
         else:  # no loss has judged the last update yet: weights that give no finite output are not saved
             next(self.predictor.outputs([trainer.updates.examples.get(0, 0)]))
-        head = {"architectures": [task.architecture], **task.head()}
-        head["mindbert"] = {"seq_length": task.seq_length, **head.get("mindbert", {})}
         if self.ranks.leads:
-            weights = task.weights_to_save(arrays_of(self.engine.weights))
-            save_model(self.folder.path / "model", weights, self.begun.config, task.tokenizer, head)
+            self.save_model(self.folder.path / "model")
         return {"steps": progress.step, "train_tokens": progress.tokens, "train_seconds": progress.seconds}, kept_step
+
+    def save_model(self, path: Path) -> None:
+        weights = self.task.weights_to_save(arrays_of(self.engine.weights))
+        save_model(path, weights, self.begun.network.config, self.task.tokenizer, self.task.description())
 
     def _score_epoch(self, step: int, between_rounds: Callable[[], None]) -> float:
         evaluation = self.evaluations[step] = self._evaluate(between_rounds)

@@ -36,6 +36,7 @@ class Answering(Task):
     architecture = "BertForQuestionAnswering"
     record_labels = ("start_positions", "end_positions")
     text_counts = (2,)
+    keeps_usual_length = True
 
     @staticmethod
     def read(source: Source, stage: str, settings: Settings, state: dict[str, Any]) -> list[Question]:
@@ -173,3 +174,6 @@ def _answer_tokens(item: Question, offsets: list[tuple[int, int]]) -> tuple[int,
             if first <= last:
                 return first, last
     return None
+
+
+TASK = Answering

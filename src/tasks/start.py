@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mindspore.nn.utils import no_init_parameters
 
 from .. import config
 from ..checkpoint.folder import ModelFolder
-from ..checkpoint.weights import draw_weights, load_weights, named_weights
 from ..config import BertConfig, Settings
+from ..data.digests import digest_files
 from ..data.files import Source
 from ..data.language import language_of
 from ..data.recorded import read_rows
@@ -20,10 +19,7 @@ from ..data.records import is_records
 from ..data.samples import sample_path
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from ..kernels import Kernels
-from ..training.engine import Engine
-from ..training.run_folder import digest_files
-from .registry import HEADS, TASKS
+from .network import Network, open_folder
 from .stand_in import with_stand_in_vocabulary
 from .task import Task
 from .vocabulary import check_vocabulary, open_tokenizer
@@ -43,11 +39,11 @@ _NOT_IDENTITY = {
 @dataclass
 class Start:
     settings: Settings
-    task: Any  # a Task or, from `open_model`, any Head
+    task: Task
+    network: Network
     data: dict[str, Any]  # each stage's items
     sources: dict[str, Source]
-    folder: ModelFolder | None  # None for random weights
-    config: BertConfig
+    usual_epochs: int
 
     def identity(self) -> dict[str, Any]:
         """All that decides the run's result. Files count by their contents, wherever they lie."""
@@ -59,32 +55,18 @@ class Start:
         identity |= {f"{stage}_file": self.task.fingerprint(source) for stage, source in self.sources.items()}
         for name in identity.keys() & {"vocab_file_path", "label_file_path"}:
             identity[name] = digest_files([Path(identity[name]).expanduser()])
-        if self.folder:
-            local = Path(self.folder.name).expanduser().exists()
-            identity["model"] = digest_files(self.folder.files) if local else self.folder.name
+        if folder := self.network.folder:
+            identity["model"] = digest_files(folder.files) if Path(folder.name).expanduser().exists() else folder.name
             del identity["bert_network"]
         return identity
 
-    def engine(self, kernels: Kernels) -> Engine:
-        """The task's network, with the weights that the run starts from."""
-        with no_init_parameters():
-            network = self.task.network(self.config, kernels)
-        if self.folder:
-            seed = self.settings.seed if "train" in self.data else None
-            load_weights(network.model, self.folder, new_head_seed=seed, ignore=self.task.retrained)
-        else:
-            draw_weights(named_weights(network.model), self.config.initializer_range, self.settings.seed)
-        for layer in network.model.bert.encoder.layers if self.settings.recompute else []:
-            kernels.recompute(layer)
-        return Engine(network, kernels)
-
 
 def start(kind: type[Task], settings: Settings) -> Start:
-    folder = _open(settings.model, settings) if settings.model else None
+    folder = open_folder(settings.model, settings) if settings.model else None
     settings = kind.settle(with_stand_in_vocabulary(settings, folder))
     tokenizer = open_tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
-        settings = _with_sample(settings, language_of(tokenizer.vocab) if tokenizer else "en")
+        settings = _with_sample(kind, settings, language_of(tokenizer.vocab) if tokenizer else "en")
         tokenizer = tokenizer and open_tokenizer(settings, folder)
 
     patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
@@ -99,15 +81,16 @@ def start(kind: type[Task], settings: Settings) -> Start:
     texts = {stage: _sample(kind, items) for stage, items in data.items()}
 
     if folder is None:
-        folder, tokenizer = _published(settings, language_of(next(iter(texts.values()))), tokenizer)
+        folder, tokenizer = _published(kind, settings, language_of(next(iter(texts.values()))), tokenizer)
     assert tokenizer
     for stage, sample in texts.items():
         check_vocabulary(tokenizer, sample, sources[stage].pattern)
-    network = _network(settings, folder, tokenizer)
-    settings = _with_defaults(settings, folder, network)
+    network = Network.of(settings, folder, tokenizer)
+    batch_size = settings.train_batch_size or config.TASK_DEFAULTS[settings.task].train_batch_size
+    settings = replace(settings, seq_length=network.seq_length(kind, settings), train_batch_size=batch_size)
 
-    task = kind(settings, tokenizer, folder.saved if folder else {})
-    if "train" not in data and settings.task != "pretrain" and not task.saved:
+    task = kind(settings, tokenizer, network.saved)
+    if "train" not in data and kind.fine_tunes and not task.saved:
         raise UserError(
             f"{folder and folder.name} is not trained for this task (it is no {kind.architecture}). "
             "Give --train_file, or a fine-tuned model as --model."
@@ -118,56 +101,18 @@ def start(kind: type[Task], settings: Settings) -> Start:
     task.prepare(data, sources, state)
     for stage in (stage for stage, items in data.items() if not len(items)):
         raise UserError(f"{sources[stage].pattern}: no row is left once the bad ones are skipped. Correct them.")
-    _check_segments(task, network)
+    if task.text_counts == (2,) and network.config.type_vocab_size < 2:
+        raise UserError("This task reads two texts, but the model's type_vocab_size is 1. Give another model.")
+    defaults = config.task_defaults(settings.task, len(data.get("train", ())))
     if settings.eval_share:
         data["train"], data["eval"] = _hold_out(task, data["train"], settings)
-    return Start(settings, task, data, sources, folder, network)
+    return Start(_with_rate(settings, defaults, network), task, network, data, sources, defaults.epoch_num)
 
 
-def open_model(settings: Settings) -> Start:
-    """A trained model, to use as it is. For `predict` and `export`, its config.json says what the task is."""
-    if not settings.model:
-        raise UserError("Name the model with --model: a hub name, a model folder or a checkpoint file.")
-    folder = _open(settings.model, settings)
-    name = settings.task if settings.task in HEADS else _trained_task(folder, settings)
-    tokenizer, kind = open_tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
-    settings = replace(settings, task=name)
-    settings = replace(settings, seq_length=_seq_length(settings, folder, folder.config))
-    task = kind(settings, tokenizer, folder.saved)
-    if isinstance(task, Task):
-        task.prepare({}, {}, dict(folder.saved.get("mindbert", {})))
-    return Start(settings, task, {}, {}, folder, _network(settings, folder, tokenizer))
-
-
-def command_for(settings: Settings) -> str:
-    """The command that suits a model's head."""
-    architectures = _open(settings.model, settings).saved.get("architectures") or []
-    if any(TASKS[name].architecture in architectures for name in config.FINE_TUNING):
-        return "predict"
-    return "embed" if architectures == ["BertModel"] else "fill-mask"
-
-
-def _trained_task(folder: ModelFolder, settings: Settings) -> str:
-    architectures = folder.saved.get("architectures") or []
-    names = [name for name, kind in TASKS.items() if kind.architecture in architectures]
-    if names == ["classifier", "ner"]:  # the zoo's checkpoints of the two look alike
-        if not settings.label_file_path:
-            raise UserError(
-                f"{folder.name} could be a classifier or a tagger. Put `classifier` in its file name, or give a "
-                "tagger's --label_file_path."
-            )
-        return "ner"
-    return names[0] if names else "pretrain"
-
-
-def _open(name: str, settings: Settings) -> ModelFolder:
-    return ModelFolder.open(name, overrides=settings.network_overrides)
-
-
-def _with_sample(settings: Settings, language: str) -> Settings:
-    log.info("No file is given, so this runs on the bundled %s sample.", {"en": "English", "zh": "Chinese"}[language])
-    stages = STAGES[:2] if settings.task == "pretrain" else STAGES
+def _with_sample(kind: type[Task], settings: Settings, language: str) -> Settings:
+    stages = STAGES if kind.fine_tunes else STAGES[:2]
     files: dict[str, Any] = {f"{stage}_file": str(sample_path(settings.task, language, stage)) for stage in stages}
+    log.info("No file is given, so this runs on the bundled %s sample.", {"en": "English", "zh": "Chinese"}[language])
     return replace(settings, **files, encoding="utf-8")
 
 
@@ -175,15 +120,17 @@ def _sample(kind: type[Task], items: list[Any]) -> list[str]:
     return [kind.text(item)[:_SAMPLED_CHARACTERS] for item in items[:: len(items) // _SAMPLED_ITEMS + 1]]
 
 
-def _published(settings: Settings, language: str, own: Tokenizer | None) -> tuple[ModelFolder | None, Tokenizer]:
+def _published(
+    kind: type[Task], settings: Settings, language: str, own: Tokenizer | None
+) -> tuple[ModelFolder | None, Tokenizer]:
     """The start of a run without --model."""
     size = settings.bert_network
-    if settings.task != "pretrain":
+    if kind.fine_tunes:
         name = config.PUBLISHED_MODELS.get((size, language))
         if name is None:
             raise UserError(f"No published {size} model is named for language {language!r}. Give one as --model.")
         log.info("Starting from the published %s", name)
-        folder = _open(name, settings)
+        folder = open_folder(name, settings)
         return folder, open_tokenizer(settings, folder)
     if not settings.train_file:
         raise UserError("There is nothing to score but random weights. Give --model or --train_file.")
@@ -192,51 +139,10 @@ def _published(settings: Settings, language: str, own: Tokenizer | None) -> tupl
     return None, own or open_tokenizer(settings, ModelFolder.open(name, with_weights=False))
 
 
-def _network(settings: Settings, folder: ModelFolder | None, tokenizer: Tokenizer) -> BertConfig:
-    if folder:
-        network = folder.config
-    else:
-        sizes: dict[str, Any] = {"vocab_size": tokenizer.size} | settings.network_overrides
-        network = replace(config.NETWORKS[settings.bert_network], **sizes)
-    if tokenizer.size > network.vocab_size:
-        raise UserError(
-            f"The vocabulary has {tokenizer.size:,} tokens, but the model has vectors for {network.vocab_size:,}. "
-            "Use the vocabulary that it was trained with."
-        )
-    if settings.dropout is not None:
-        network = replace(network, hidden_dropout_prob=settings.dropout, attention_probs_dropout_prob=settings.dropout)
-    return network
-
-
-def _check_segments(task: Task, network: BertConfig) -> None:
-    pairs = task.settings.next_sentence if task.settings.task == "pretrain" else task.text_counts == (2,)
-    if pairs and network.type_vocab_size < 2:
-        raise UserError("This task reads two texts, but the model's type_vocab_size is 1. Give another model.")
-
-
-def _seq_length(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> int:
-    positions = network.max_position_embeddings
-    if settings.seq_length and settings.seq_length > positions:
-        raise UserError(f"--seq_length {settings.seq_length} is more than the model's {positions} positions. Lower it.")
-    if settings.seq_length or settings.task in HEADS:
-        return settings.seq_length or positions
-    usual = config.TASK_DEFAULTS[settings.task].seq_length
-    if folder and not settings.train_file:  # a trained model is used at the length that it was trained at
-        unstated = positions if settings.task in ("ner", "classifier") else usual
-        usual = folder.saved.get("mindbert", {}).get("seq_length", unstated)
-    return min(usual, positions)
-
-
-def _with_defaults(settings: Settings, folder: ModelFolder | None, network: BertConfig) -> Settings:
-    defaults = config.TASK_DEFAULTS[settings.task]
-    rate = defaults.learning_rate if folder else config.RANDOM_WEIGHTS_LEARNING_RATE
-    rate *= config.OPTIMIZERS[settings.optimizer].rate_factor * BertConfig.hidden_size / network.hidden_size
-    return replace(
-        settings,
-        seq_length=_seq_length(settings, folder, network),
-        train_batch_size=settings.train_batch_size or defaults.train_batch_size,
-        learning_rate=float(f"{rate:.3g}") if settings.learning_rate is None else settings.learning_rate,
-    )
+def _with_rate(settings: Settings, defaults: config.TaskConfig, network: Network) -> Settings:
+    rate = defaults.learning_rate if network.folder else config.RANDOM_WEIGHTS_LEARNING_RATE
+    rate *= config.OPTIMIZERS[settings.optimizer].rate_factor * BertConfig.hidden_size / network.config.hidden_size
+    return replace(settings, learning_rate=float(f"{rate:.3g}")) if settings.learning_rate is None else settings
 
 
 def _hold_out(task: Task, items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:

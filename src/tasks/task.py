@@ -1,35 +1,28 @@
-"""What a task must say, and the inference that all tasks share."""
+"""What a task must say."""
 
-import itertools
 import logging
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import nn
 
 from ..config import BertConfig, Settings
+from ..data.digests import digest_files
 from ..data.example import Example, Examples, FixedExamples
 from ..data.files import Source
 from ..data.recorded import Record
 from ..data.texts import stream_texts
 from ..data.tokenizer import Tokenizer
-from ..dataset import Batch, FixedShapes, in_groups, pack
+from ..dataset import Batch
 from ..kernels import Kernels
-from ..training.engine import Engine
 from ..training.evaluation import Evaluation
-from ..training.run_folder import digest_files
 
 log = logging.getLogger(__name__)
 
 Prediction = dict[str, Any]  # a line of predictions.jsonl
 Outputs = tuple[np.ndarray, ...]  # one example's rows of each of the model's outputs
-
-_ITEMS_AT_ONCE = 512  # bounds memory, however long the file
-_TOKENS_AT_ONCE = 1024  # more would not multiply faster, and would leave the cache
-_EXAMPLES_AT_ONCE = 32  # in a compiled step
 
 
 class Encoded(NamedTuple):
@@ -45,6 +38,7 @@ class Head(ABC):
     picked_share = 1.0  # the most of an example's tokens that the head reads
     output_rows: tuple[str, ...] = ("picks",)  # what a row is in each model output: "picks" or "examples"
     text_counts: tuple[int, ...] = (1,)  # how many texts an item may have; the first is the usual number
+    keeps_usual_length = False  # with a model that does not state its length; else, all its positions are used
     retrained: tuple[str, ...] = ()  # how the names begin of stored weights that do not fit
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
@@ -76,11 +70,20 @@ class Head(ABC):
     def model_inputs(self, batch: Batch) -> tuple:
         return batch.inputs
 
+    def description(self) -> dict[str, Any]:
+        """The head's part of a config.json."""
+        return {key: value for key, value in self.saved.items() if key in ("architectures", "mindbert")}
+
+    def exported_files(self, weights: dict[str, np.ndarray]) -> dict[str, Any]:
+        """What a program needs to decode an exported graph's outputs: JSON values, by file name."""
+        return {}
+
 
 class Task(Head):
     """A head that can be trained and scored: read -> encode -> loss -> decode -> score."""
 
     architecture: str  # the `transformers` class that loads the saved model
+    fine_tunes = True  # False: it starts from random weights, and can score any model
     record_labels: tuple[str, ...] = ()  # the columns of a record file that `from_records` takes
 
     def __init__(self, settings: Settings, tokenizer: Tokenizer, saved: dict[str, Any]) -> None:
@@ -112,7 +115,6 @@ class Task(Head):
         """Changes whenever the data does."""
         return digest_files(source.paths())
 
-    @abstractmethod
     def prepare(self, data: dict[str, list[Any]], sources: dict[str, Source], state: dict[str, Any]) -> None:
         """Settles the labels, and checks each stage's items against them. It may replace those in `data`."""
 
@@ -128,8 +130,12 @@ class Task(Head):
         raise NotImplementedError
 
     def head(self) -> dict[str, Any]:
-        """The task's part of the saved config.json."""
+        """Labels and the like, for config.json. Its "mindbert" block comes back as `state`."""
         return {}
+
+    def description(self) -> dict[str, Any]:
+        head = {"architectures": [self.architecture], **self.head()}
+        return head | {"mindbert": {"seq_length": self.seq_length, **head.get("mindbert", {})}}
 
     def weights_to_save(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return weights
@@ -138,7 +144,7 @@ class Task(Head):
         return FixedExamples([example for item in self.encode(items, True) for example in item.examples])
 
     def loss_inputs(self, batch: Batch) -> tuple:
-        return (*self.model_inputs(batch), *batch[4:])
+        return (*self.model_inputs(batch), *batch.targets)
 
     def note(self, message: str) -> None:
         """Tells the user now, and again in the report."""
@@ -152,30 +158,3 @@ class Task(Head):
 
 def label_tables(names: Sequence[str]) -> dict[str, Any]:
     return {"id2label": dict(enumerate(names)), "label2id": {name: i for i, name in enumerate(names)}}
-
-
-class Predictor:
-    """Items to predictions, in order, through the task's own encode and decode."""
-
-    def __init__(self, task: Head, engine: Engine) -> None:
-        self.task, self.engine, self.shapes = task, engine, None
-        if engine.kernels.static_shapes:
-            examples = task.settings.train_batch_size or _EXAMPLES_AT_ONCE
-            self.shapes = FixedShapes(examples, task.seq_length, task.picked_share, most_shapes=2)
-
-    def __call__(self, items: Iterable[Any]) -> Iterator[Prediction]:
-        items = iter(items)
-        while chunk := list(itertools.islice(items, _ITEMS_AT_ONCE)):
-            encodings = self.task.encode(chunk, False)
-            outputs = self.outputs(example for encoded in encodings for example in encoded.examples)
-            for item, encoded in zip(chunk, encodings):
-                yield self.task.decode(item, encoded, list(itertools.islice(outputs, len(encoded.examples))))
-
-    def outputs(self, examples: Iterable[Example]) -> Iterator[Outputs]:
-        limits = (self.shapes.examples, math.inf) if self.shapes else (_TOKENS_AT_ONCE, _TOKENS_AT_ONCE)
-        for group in in_groups(examples, *limits):
-            arrays = self.engine.outputs(self.task.model_inputs(pack(group, self.shapes)))
-            start = 0
-            for index, example in enumerate(group):
-                rows = {"examples": index, "picks": slice(start, start := start + len(example.picks))}
-                yield tuple(array[rows[kind]] for array, kind in zip(arrays, self.task.output_rows))

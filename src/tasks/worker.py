@@ -24,6 +24,7 @@ def main() -> None:
 def _work(job: dict[str, Any], tether: Tether, leads: bool) -> dict[str, float]:
     from ..training.ranks import Group
     from ..training.run_folder import RunFolder
+    from ..training.shared_memory import Neighbours
     from .registry import TASKS
     from .run import Run
     from .start import start
@@ -32,7 +33,11 @@ def _work(job: dict[str, Any], tether: Tether, leads: bool) -> dict[str, float]:
     begun = start(TASKS[settings.task], settings)  # in silence: the launcher has said all this
     if leads:
         tether.take_console(job["terminal"])
-    return Run(begun, RunFolder(job["folder"], {}), Group).finish()
+
+    def join(kernels: Any) -> Group:
+        return Neighbours() if job["hosts"] == 1 and not kernels.static_shapes else Group()
+
+    return Run(begun, RunFolder(job["folder"], {}), join).finish()
 
 
 def _schedule() -> None:

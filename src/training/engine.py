@@ -40,10 +40,9 @@ class Engine:
                 total = total + kernels.squared_norm(gradient)
             return total
 
-        differentiated = ms.value_and_grad(scaled_loss, None, list(self.weights.values()))
-        self._differentiated, self._outputs, self._add, self._squared_norm = map(
-            kernels.compile, (differentiated, outputs, add, squared_norm)
-        )
+        self._differentiated = kernels.differentiate(scaled_loss, list(self.weights.values()))
+        self._outputs, self._add = kernels.compile(outputs), kernels.compile(add)
+        self._squared_norm = kernels.compile(squared_norm)
 
     def gradients(
         self, passes: Sequence[tuple], scale: float = 1.0, ranks: Ranks = ALONE

@@ -82,6 +82,7 @@ class Launch:
             "settings": {name: value for name, value in asdict(self.settings).items() if value != defaults[name]},
             "folder": str(self.folder.path),
             "host": cluster.index,
+            "hosts": len(cluster.hosts),
             "terminal": sys.stderr.isatty() and shutil.get_terminal_size().columns,
         }
         # Where the package lies takes the place of the working folder, which may have a src of its own.

@@ -68,7 +68,7 @@ class Trainer:
 
     def run(self) -> Progress:
         """Trains from the folder's newest checkpoint, and leaves the weights to keep in the engine."""
-        progress = self._resume()
+        progress = self.resume()
         # The plain kernels' dropout comes from the device's generator.
         ms.set_seed(hash((self.settings.seed, progress.step, self.ranks.rank)) % (2**31 - 1) + 1)
         recent: deque[dict[str, float]] = deque(maxlen=50)
@@ -85,7 +85,7 @@ class Trainer:
                 bar.update()
                 self._save_or_stop_if_due()
                 self._evaluate_if_due()
-            self._save()
+            self.save()
             self._save_or_stop_if_due()  # no signal may be swallowed
         if self.settings.keeps_best and progress.best_step() not in (0, progress.step):
             self._restore_best()
@@ -149,12 +149,12 @@ class Trainer:
         due |= time.perf_counter() - self._saved_at >= 60 * settings.save_checkpoint_minutes
         anywhere_due, stop = self.ranks.total(due, bool(self._signals))
         if anywhere_due or stop:
-            self._save()
+            self.save()
         if stop:
             number = self._signals[0] if self._signals else signal.SIGTERM
             raise Interrupted(f"Saved after update {step}. The same command resumes.", number)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         progress, started = self.progress, time.perf_counter()
         if progress.step == self._checkpoint_steps[-1]:
             return
@@ -178,7 +178,7 @@ class Trainer:
         times = [math.inf, *self._checkpoint_steps, *(step - 1 for step in self._checkpoint_steps)]
         self.folder.checkpoints.keep_only("best", {self.progress.best_step(until) for until in times})
 
-    def _resume(self) -> Progress:
+    def resume(self) -> Progress:
         if saved := self.folder.checkpoints.newest():
             self.engine.restore(self._state, saved[0])
             self.progress = Progress(**saved[1])

@@ -65,7 +65,7 @@ class Group(Ranks):
 
     def sum_gradients(self, gradients: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         sums = []
-        for bucket in buckets(gradients):
+        for bucket in buckets(gradients, BUCKET):
             flat, start = self._sum_bucket(ms.mutable(bucket)), 0
             for gradient in bucket:  # compiled, these slices would take a CPU as long as the sum itself
                 sums.append(flat[start : start + gradient.size].reshape(gradient.shape))
@@ -87,11 +87,11 @@ class Group(Ranks):
 ALONE = Ranks()
 
 
-def buckets(gradients: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
+def buckets(gradients: Sequence[Any], least_size: int) -> Iterator[tuple[Any, ...]]:
     start = size = 0
     for end, gradient in enumerate(gradients, 1):
         size += gradient.size
-        if size >= BUCKET or end == len(gradients):
+        if size >= least_size or end == len(gradients):
             yield tuple(gradients[start:end])
             start, size = end, 0
 

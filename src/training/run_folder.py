@@ -1,6 +1,5 @@
 """A run's output folder: whose it is, whether it is finished, and its log."""
 
-import hashlib
 import itertools
 import json
 import os
@@ -13,6 +12,7 @@ import filelock
 
 from ..atomic import replacing, write_text, writing
 from ..checkpoint.state import Checkpoints
+from ..data.digests import digest
 from ..errors import UserError
 
 _OUTPUTS = ("model", "metrics.json", "log.jsonl", "predictions.jsonl", "report.html", "checkpoints")
@@ -23,8 +23,7 @@ class RunFolder:
 
     def __init__(self, output_dir: str, identity: dict[str, Any]) -> None:
         self.identity = identity
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-        self.path = Path(output_dir or f"output/{identity['task']}-{digest}").expanduser()
+        self.path = Path(output_dir or f"output/{identity['task']}-{digest(identity)[:10]}").expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self._log = self.path / "log.jsonl"
 
@@ -118,16 +117,3 @@ def differences(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
         for key in sorted(theirs.keys() | ours.keys())
         if theirs.get(key) != ours.get(key)
     )
-
-
-def digest_files(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-        except OSError as error:
-            raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
-        digest.update(b"\0")
-    return f"contents {digest.hexdigest()[:16]}"

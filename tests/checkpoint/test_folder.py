@@ -23,7 +23,7 @@ from src.checkpoint.weights import load_weights
 from src.cli import parse
 from src.errors import UserError
 from src.kernels import Kernels
-from src.tasks.start import open_model
+from src.tasks.trained import open_model
 from tests import zoo
 from tests.support import VOCAB, arguments, command, sample
 
@@ -204,13 +204,11 @@ def test_transformers_loads_what_a_run_saves(task, auto, flags, tmp_path):
     theirs, report = getattr(transformers, f"AutoModelFor{auto}").from_pretrained(path, output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]
 
-    begun = open_model(parse(arguments("export", model=path)))
+    head, network = open_model(parse(arguments("export", model=path)))
     encoded = transformers.AutoTokenizer.from_pretrained(path)("Who lived in Paris?", "She did.", return_tensors="pt")
     rows = [ms.Tensor(encoded[key].int().numpy()) for key in ("input_ids", "attention_mask", "token_type_ids")]
-    assert_array_equal(
-        rows[0][0], begun.task.tokenizer.join(*begun.task.tokenizer.ids(["Who lived in Paris?", "She did."]))[0]
-    )
-    ours, want = begun.engine(Kernels()).network.model, theirs(**encoded)
+    assert_array_equal(rows[0][0], head.tokenizer.join(*head.tokenizer.ids(["Who lived in Paris?", "She did."]))[0])
+    ours, want = network.engine(head, Kernels()).network.model, theirs(**encoded)
     got = ours(*rows, None)[0].asnumpy()
     want = (
         torch.stack(want[:2], -1).log_softmax(1)

@@ -1,7 +1,8 @@
 import pytest
 
+from src.data.columns import Columns
 from src.data.files import Source
-from src.data.labelled import Columns, read_labelled
+from src.data.labelled import read_labelled
 from src.data.labels import LabelSet
 from src.errors import UserError
 
@@ -156,3 +157,29 @@ def test_prediction_never_skips_a_row(read):
 def test_a_file_without_rows_is_refused(read, content):
     with pytest.raises(UserError, match="no rows"):
         read(content)
+
+
+def test_labels_may_have_a_column_each(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("id,remark,Rude,spam\n1,go away now,1,0\n,,,\n2,buy this you fool,TRUE,1.0\n3,nice day,0,0\n")
+    with pytest.raises(UserError, match="--label_column a,b,c"):
+        read_labelled(Source(str(path)))
+    rows, columns = read_labelled(Source(str(path)), label_column="rude, spam")
+    assert [(*row.texts, row.label) for row in rows] == [
+        ("go away now", '["Rude"]'),
+        ("buy this you fool", '["Rude", "spam"]'),
+        ("nice day", "[]"),
+    ]
+    assert read_labelled(Source(str(path)), like=columns)[0] == rows
+    path.write_text("remark,Rude,spam\ngo away now,1,2\n")
+    with pytest.raises(UserError, match="column spam must hold 0 or 1"):
+        read_labelled(Source(str(path)), label_column="rude,spam")
+
+
+def test_a_row_of_totals_is_no_example(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("text,score\ngood film,4.5\nbad film,1.5\nTotal,6\n")
+    with pytest.raises(UserError, match="row of totals"):
+        read_labelled(Source(str(path)))
+    path.write_text("text,label\ngood film,1\nbad film,0\naverage,0\n")
+    assert len(read_labelled(Source(str(path)))[0]) == 3

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 import pytest
 
 from src.data.samples import sample_path
+from src.errors import UserError
 
 pytestmark = pytest.mark.parametrize("language", ["en", "zh"])
 
@@ -70,7 +71,7 @@ def test_every_split_exists_and_no_sentence_repeats(task, language):
 
 
 def test_missing_sample_is_named(language):
-    with pytest.raises(ValueError, match=r"pretrain.*predict"):
+    with pytest.raises(UserError, match="No sample of pretrain"):
         sample_path("pretrain", language, "predict")
 
 

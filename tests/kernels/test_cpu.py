@@ -53,6 +53,12 @@ CASES = {
         lambda k, x, w, b: k.attention(x, w * 0.2, b, sees(1, 129, 129), 1, OFF),
         [(1, 129, 8), (24, 8), (24,)],
     ),
+    "attention, relative": (
+        lambda k, x, w, b, r: k.attention(x, w * 0.2, b, sees(2, 1, 23), 3, OFF, r),
+        [(2, 23, 21), (63, 21), (63,), (9, 7)],
+    ),
+    "lstm": (lambda k, x, w: k.lstm(x, w * 0.3), [(2, 3, 11, 76), (2, 76, 19)]),
+    "lstm, one step": (lambda k, x, w: k.lstm(x, w)[..., :1] + w.sum(), [(2, 1, 1, 8), (2, 8, 2)]),
 }
 
 
@@ -111,6 +117,10 @@ WITH_DROPOUT = {
     "attention": (
         lambda x, w, b: FAST.attention(x, w * 0.3, b, OFFSETS, 2, (0.4, 1, noise(11))),
         [(11, 6), (18, 6), (18,)],
+    ),
+    "relative attention": (
+        lambda x, w, b, r: FAST.attention(x, w * 0.3, b, OFFSETS, 2, (0.4, 1, noise(11)), r),
+        [(11, 6), (18, 6), (18,), (5, 3)],
     ),
 }
 

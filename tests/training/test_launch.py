@@ -110,7 +110,6 @@ def test_ranks_stop_together_whatever_ends_them_and_the_run_goes_on(spawn, small
     assert_allclose(losses(folder), losses(tmp_path / "one"), atol=1e-4)
 
 
-def test_buckets_hold_every_gradient_once_and_in_order(monkeypatch):
-    monkeypatch.setattr(ranks, "BUCKET", 10)
+def test_buckets_hold_every_gradient_once_and_in_order():
     gradients = [SimpleNamespace(size=size) for size in (25, 4, 4, 4, 1, 1)]
-    assert [[g.size for g in bucket] for bucket in ranks.buckets(gradients)] == [[25], [4, 4, 4], [1, 1]]
+    assert [[g.size for g in bucket] for bucket in ranks.buckets(gradients, 10)] == [[25], [4, 4, 4], [1, 1]]

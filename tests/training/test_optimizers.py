@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from src.config import Settings
 from src.kernels import select_kernels
 from src.training.optimizers import Optimizer, learning_rate
-from tests.support import FAST, PLAIN, needs_bf16
+from tests.support import FAST, PLAIN, begin, distance, first_gradients, needs_bf16, sample
 
 SHAPES = {"dense.weight": (33, 7), "dense.bias": (33,), "norm.gamma": (7,), "crf.transitions": (3, 3)}
 RATES, DECAYS = [0.05, 0.05, 0.05, 0.3], [0.1, 0, 0, 0]
@@ -73,3 +73,22 @@ def test_the_rate_rises_then_falls_and_is_never_zero():
     assert rates(warmup_steps=2, decay_power=2, end_learning_rate=4) == pytest.approx([4, 8, 8, 6.25, 5, 4.25])
     assert rates(warmup_ratio=0)[0] == 8
     assert rates(warmup_ratio=1)[-1] == 8
+
+
+@pytest.mark.parametrize("rule", ["AdamWeightDecay", "Lamb"])
+def test_weights_with_one_gradient_between_them_are_updated_alike(rule, small_bert, tmp_path):
+    """The LSTM's two biases are added together, and passes and Lamb change gradients in place."""
+    flags = {
+        "model": small_bert,
+        "train_file": sample("ner"),
+        "with_lstm": True,
+        "precision": "fp32",
+        "optimizer": rule,
+    }
+    whole, split = (
+        begin("ner", tmp_path, train_batch_size=8 // passes, accumulation_steps=passes, **flags).trainer()
+        for passes in (1, 2)
+    )
+    assert distance(*(first_gradients(trainer)[1]["lstm.bias_ih"] for trainer in (split, whole))) < 1e-5
+    split.update()
+    assert_allclose(*(split.engine.weights[name].asnumpy() for name in ("lstm.bias_ih", "lstm.bias_hh")))

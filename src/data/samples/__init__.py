@@ -6,6 +6,8 @@ tiny model can learn them in seconds: scores on these files say nothing about re
 
 from pathlib import Path
 
+from ...errors import UserError
+
 
 def sample_path(task: str, language: str, split: str) -> Path:
     """The file for a task (pretrain, ner, classifier, squad), language (en, zh) and split.
@@ -14,4 +16,4 @@ def sample_path(task: str, language: str, split: str) -> Path:
     """
     for path in Path(__file__).parent.glob(f"{task}_{language}_{split}.*"):
         return path
-    raise ValueError(f"no bundled sample for task {task!r}, language {language!r} and split {split!r}")
+    raise UserError(f"No sample of {task} is bundled. Give --train_file.")

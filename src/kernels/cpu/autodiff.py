@@ -23,8 +23,15 @@ def view(value: Any) -> Any:
     """A tensor's own memory as an array. Anything else passes through."""
     if not isinstance(value, Tensor):
         return value
-    known = getattr(value, "array", None)  # quicker than asnumpy, for the tensors inside a chain
+    known = getattr(value, "array", None)
     return np.ascontiguousarray(value.asnumpy()) if known is None else known
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """Shares the array's memory, and remembers the array: that is quicker than `asnumpy`."""
+    tensor = ms.from_numpy(array)
+    tensor.array = array
+    return tensor
 
 
 class _Node(nn.Cell):
@@ -35,7 +42,7 @@ class _Node(nn.Cell):
     def bprop(self, call: SimpleNamespace, *inputs_out_dout: Tensor) -> tuple[Tensor | None, ...]:
         gradients = call.backward(view(inputs_out_dout[-1]))
         vars(call).clear()  # what forward saved makes room for the gradients
-        shaped = (gradient.reshape(x.shape) for gradient, x in zip(gradients, inputs_out_dout))
+        shaped = (gradient.reshape(x.shape) for gradient, x in zip(gradients, inputs_out_dout[:-2]))
         return (None, *map(ms.from_numpy, shaped))
 
 
@@ -48,19 +55,21 @@ def record(forward: Forward, inputs: Sequence[Tensor]) -> Tensor:
     if chain is None:
         return _NODE(SimpleNamespace(forward=forward), *inputs)
     out, backward = forward()
-    tensor = ms.from_numpy(out)
-    tensor.array = out
-    chain.append((tensor, inputs, backward))
+    chain.append((tensor := as_tensor(out), inputs, backward))
     return tensor
 
 
 def differentiable(count: int) -> Callable[[Forward], Any]:
-    """Makes a method on arrays one on tensors, with gradients for its first `count` arguments."""
+    """Makes a method on arrays one on tensors, with gradients for its first `count` arguments.
+
+    The last of those may be None.
+    """
 
     def wrap(forward: Forward) -> Callable[..., Tensor]:
         @functools.wraps(forward)
         def method(self: Any, *arguments: Any) -> Tensor:
-            return record(lambda: forward(self, *map(self.view, arguments)), arguments[:count])
+            inputs = arguments[: count - (arguments[count - 1] is None)]
+            return record(lambda: forward(self, *map(self.view, arguments)), inputs)
 
         return method
 

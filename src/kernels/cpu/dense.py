@@ -7,7 +7,7 @@ import numpy as np
 from numba import prange
 from numpy import float32 as f32
 
-from .numerics import copy, exp, inner, narrow, own_zeros, parallel, share, widen
+from .numerics import copy, exp, inner, narrow, own_zeros, parallel, share, sigmoid, widen
 
 
 @parallel
@@ -50,8 +50,7 @@ def _erf_gelu(x: f32) -> tuple[f32, f32]:
 
 @inner
 def _sigmoid_gelu(x: f32, linear: f32, cubic: f32) -> tuple[f32, f32]:
-    small = exp(-abs(x * (linear + cubic * x * x)))
-    gate = (small if x < 0 else f32(1)) / (f32(1) + small)
+    gate = sigmoid(x * (linear + cubic * x * x))
     return x * gate, gate + x * gate * (f32(1) - gate) * (linear + f32(3) * cubic * x * x)
 
 

@@ -9,13 +9,13 @@ from mindspore import Parameter, Tensor, nn, ops
 from numpy import float32 as f32
 from numpy import ndarray as Array
 
-from ...config import SIGMOID_GELUS
-from ..plain import HIDDEN_SCORE, Dropout, Kernels
-from . import attention, crf, dense, norm, update
-from .autodiff import Backward, chained, differentiable, record, view
+from ...config import HIDDEN_SCORE, SIGMOID_GELUS
+from ..plain import Dropout, Kernels
+from . import attention, crf, dense, lstm, norm, update
+from .autodiff import Backward, as_tensor, chained, differentiable, record, view
 from .numerics import THREADS, empty
 from .onednn import matmul
-from .packed import MOST_ROWS, PackedWeight
+from .products import Products, as_rows
 
 
 class CpuKernels(Kernels):
@@ -24,77 +24,56 @@ class CpuKernels(Kernels):
 
     def __init__(self, precision: str = "fp32") -> None:
         super().__init__(precision)
-        self.dtype = ms.float32  # for what is left to MindSpore's operators, which have no bf16 on a CPU
         self._recomputed: set[int] = set()
-        self._operand_type = np.uint16 if precision == "bf16" else f32
-        # By address. Keeping a held weight alive stops its address from being reused.
-        self._held: dict[int, Array] = {}
-        self._copies: dict[int, Array] = {}
-        self._packed: dict[int, PackedWeight] | None = None  # once frozen
-        self._views: dict[int, tuple[Parameter, Array]] = {}  # by id
+        self.hold([])
 
     def compile(self, function: Callable) -> Callable:
         return function
 
+    def differentiate(self, function: Callable, weights: Sequence[Parameter]) -> Callable:
+        differentiated = super().differentiate(function, weights)
+
+        def with_own_memory(*inputs: Any) -> tuple[Tensor, tuple[Tensor, ...]]:
+            """The update works in place, but MindSpore gives weights that are added together one gradient."""
+            value, gradients = differentiated(*inputs)
+            last_users = {gradient.data_ptr(): index for index, gradient in enumerate(gradients)}
+            arrays = (view(g) if last_users[g.data_ptr()] == i else view(g).copy() for i, g in enumerate(gradients))
+            return value, tuple(map(as_tensor, arrays))
+
+        return with_own_memory
+
     def hold(self, weights: Sequence[Parameter]) -> None:
         self._views = {id(weight): (weight, view(weight)) for weight in weights}
-        self._held = {array.ctypes.data: array for _, array in self._views.values()}
-        self._copies, self._packed = {}, None
+        self._products = Products(self.precision, (array for _, array in self._views.values()))
+        self._layer_weights: dict[nn.Cell, tuple[Parameter, ...]] = {}  # listing them takes as long as a small layer
 
     def freeze(self) -> None:
-        self._packed = {} if self.precision == "bf16" else None
+        self._products.frozen = True
 
     def view(self, value: Any) -> Any:
         known = self._views.get(id(value))
         return view(value) if known is None else known[1]
 
     def recompute(self, layer: nn.Cell) -> None:
-        if layer.only_kernels:
-            self._recomputed.add(id(layer))
-        else:
-            super().recompute(layer)
-
-    # Operands and products
-
-    def _operand(self, x: Array) -> Array:
-        """x as a bf16 or float32 matrix. A held weight is converted once; the optimizer keeps it current."""
-        x = _rows(x)
-        if self._operand_type is f32:
-            return x
-        address = x.ctypes.data
-        if address in self._copies:
-            return self._copies[address]
-        copy = empty(x.shape, self._operand_type)
-        dense.add_bias(x, np.zeros(x.shape[1], f32), copy)
-        if address in self._held:
-            self._copies[address] = copy
-        return copy
+        self._recomputed.add(id(layer))
 
     def _product(self, x: Array, weight: Array) -> tuple[Array, Backward]:
-        """x @ weight.T for an operand x. Backward takes an operand too, and gives (d_x, d_weight)."""
-        address = weight.ctypes.data
-        if self._packed is not None and len(x) <= MOST_ROWS and len(weight) % 64 == 0 and address in self._held:
-            if address not in self._packed:
-                self._packed[address] = PackedWeight(self._operand(weight))
-                del self._copies[address]  # only long batches would need it
-            return self._packed[address].multiply(x), lambda d: ()
-        weight = self._operand(weight)
-        return matmul(x, weight, flip_b=True), lambda d: (matmul(d, weight), matmul(d, x, flip_a=True))
+        return self._products.multiply(self._products.operand(x), weight)
 
     def _through_bias(self, d_out: Array, product_backward: Backward) -> tuple[Array, ...]:
-        d_out = _rows(d_out)
-        d_product, sums = empty(d_out.shape, self._operand_type), _sums(d_out)
+        d_out = as_rows(d_out)
+        d_product, sums = empty(d_out.shape, self._products.dtype), _sums(d_out)
         dense.bias_backward(d_out, d_product, sums)
         return (*product_backward(d_product), sums.sum(0))
 
     # The network
 
     def layer(self, layer: nn.Cell, x: Tensor, mask: Tensor, noise: Tensor | None, wanted: Tensor | None) -> Tensor:
-        if not layer.only_kernels:
-            return layer(x, mask, noise, wanted)
-        if self._packed is not None:  # frozen: there will be no backward pass
+        if self._products.frozen:
             return ms.from_numpy(chained(lambda: layer(x, mask, noise, wanted), ())[0])
-        inputs = (x, *layer.get_parameters())
+        if layer not in self._layer_weights:
+            self._layer_weights[layer] = tuple(layer.get_parameters())
+        inputs = (x, *self._layer_weights[layer])
 
         def forward() -> tuple[Array, Backward]:
             return chained(lambda: layer(x, mask, noise, wanted), inputs)
@@ -110,29 +89,29 @@ class CpuKernels(Kernels):
 
         def backward(d_out: Array) -> tuple[Array, ...]:
             d_table = empty(table.shape)
-            dense.gather_backward(_rows(d_out), rows.ravel(), d_table, THREADS)
+            dense.gather_backward(as_rows(d_out), rows.ravel(), d_table, THREADS)
             return (d_table,)
 
         return table.take(rows, 0), backward
 
     @differentiable(3)
     def linear(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Backward]:
-        out, backward = self._product(self._operand(x), weight)
+        out, backward = self._product(x, weight)
         dense.add_bias_in_place(out, bias)
         return out.reshape(*x.shape[:-1], -1), lambda d_out: self._through_bias(d_out, backward)
 
     @differentiable(1)
     def gelu(self, x: Array, form: str) -> tuple[Array, Backward]:
-        out, slope = _gelu(_rows(x), np.zeros(x.shape[-1], f32), form, f32)
-        return out.reshape(x.shape), lambda d_out: (_rows(d_out) * slope,)
+        out, slope = _gelu(as_rows(x), np.zeros(x.shape[-1], f32), form, f32)
+        return out.reshape(x.shape), lambda d_out: (as_rows(d_out) * slope,)
 
     @differentiable(5)
     def feed_forward(
         self, x: Array, up: Array, up_bias: Array, down: Array, down_bias: Array, form: str
     ) -> tuple[Array, Backward]:
-        wide, up_backward = self._product(self._operand(x), up)
-        active, slope = _gelu(wide, up_bias, form, self._operand_type)
-        out, down_backward = self._product(active, down)
+        wide, up_backward = self._product(x, up)
+        active, slope = _gelu(wide, up_bias, form, self._products.dtype)
+        out, down_backward = self._products.multiply(active, down)
         dense.add_bias_in_place(out, down_bias)
 
         def backward(d_out: Array) -> tuple[Array, ...]:
@@ -152,7 +131,7 @@ class CpuKernels(Kernels):
 
         def drop(values: Array) -> Array:
             out = empty(values.shape)
-            norm.dropout(_rows(values), *draw, _rows(out))
+            norm.dropout(as_rows(values), *draw, as_rows(out))
             return out
 
         return drop(x), lambda d_out: (drop(d_out),)
@@ -167,12 +146,12 @@ class CpuKernels(Kernels):
         self, x: Array, residual: Array, gamma: Array, beta: Array, eps: float, dropout: Dropout
     ) -> tuple[Array, Backward]:
         out, draw = empty(x.shape), _draw(dropout, x)
-        x, residual = _rows(x), _rows(residual)
-        norm.add_norm_forward(x, residual, gamma, beta, f32(eps), *draw, _rows(out))
+        x, residual = as_rows(x), as_rows(residual)
+        norm.add_norm_forward(x, residual, gamma, beta, f32(eps), *draw, as_rows(out))
 
         def backward(d_out: Array) -> tuple[Array, ...]:
             d_x, d_residual, d_gammas, d_betas = outputs = empty(x.shape), empty(x.shape), _sums(x), _sums(x)
-            norm.add_norm_backward(_rows(d_out), x, residual, gamma, f32(eps), *draw, *outputs)
+            norm.add_norm_backward(as_rows(d_out), x, residual, gamma, f32(eps), *draw, *outputs)
             return d_x, d_residual, d_gammas.sum(0), d_betas.sum(0)
 
         return out, backward
@@ -181,41 +160,50 @@ class CpuKernels(Kernels):
         self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, heads: int, dropout: Dropout,
         relative: Tensor | None = None,
     ) -> Tensor:  # fmt: skip
-        if relative is None:
-            return self._attention(x, weight, bias, mask, heads, dropout)
-        if mask.ndim > 1:
-            return super().attention(x, weight, bias, mask, heads, (*dropout[:2], None), relative)
-        # Relative positions have no fast form: pad the examples, attend, and take the real tokens back.
-        offsets = view(mask)
-        rows = offsets[:-1, None] + np.arange(np.diff(offsets).max(), dtype=np.int32)  # [examples, length]
-        real = rows < offsets[1:, None]
-        noise = _draw(dropout, view(x))[2][rows * real][:, None] + np.arange(heads, dtype=np.int32)[:, None]
-        padded, sees = self.gather(x, rows * real), Tensor(real[:, None], ms.float32)
-        context = super().attention(padded, weight, bias, sees, heads, (*dropout[:2], noise), relative)
-        return self.gather(context.reshape(-1, x.shape[-1]), np.flatnonzero(real).astype(np.int32))
+        return self._attention(x, weight, bias, relative, mask, heads, dropout)
 
-    @differentiable(3)
+    @differentiable(4)
     def _attention(
-        self, x: Array, weight: Array, bias: Array, mask: Array, heads: int, dropout: Dropout
+        self, x: Array, weight: Array, bias: Array, relative: Array | None, mask: Array, heads: int, dropout: Dropout
     ) -> tuple[Array, Backward]:
         if mask.ndim == 1:
             offsets, penalty = mask.astype(np.int64), np.empty((0, 0, 0), f32)
         else:
             offsets, penalty = np.arange(len(mask) + 1) * mask.shape[2], (1 - mask) * f32(HIDDEN_SCORE)
-        if offsets[-1] != len(_rows(x)):
+        if offsets[-1] != len(as_rows(x)):
             raise ValueError(f"a mask of shape {mask.shape} does not fit tokens of shape {x.shape[:-1]}")
-        product, product_backward = self._product(self._operand(x), weight)
-        qkv, context = empty(product.shape, self._operand_type), empty(x.shape)
+        product, product_backward = self._product(x, weight)
+        qkv, context = empty(product.shape, self._products.dtype), empty(x.shape)
         dense.add_bias(product, bias, qkv)
-        inputs = (qkv, offsets, penalty, heads, *_draw(dropout, x))
-        attention.attention_forward(*inputs, _rows(context), THREADS)
+        distances = None if relative is None else self._products.weight_operand(relative)
+        inputs = (qkv, distances, offsets, penalty, heads, *_draw(dropout, x))
+        attention.attention_forward(*inputs, as_rows(context), THREADS)
 
         def backward(d_context: Array) -> tuple[Array, ...]:
-            d_qkv = empty(qkv.shape)
-            attention.attention_backward(self._operand(d_context), *inputs, d_qkv, THREADS)
-            return self._through_bias(d_qkv, product_backward)
+            d_qkv, d_distances = empty(qkv.shape), np.zeros((THREADS, *np.shape(relative)), f32)
+            attention.attention_backward(self._products.operand(d_context), *inputs, d_qkv, d_distances)
+            return (*self._through_bias(d_qkv, product_backward), d_distances.sum(0))
 
         return context, backward
+
+    @differentiable(2)
+    def lstm(self, inputs: Array, weight: Array) -> tuple[Array, Backward]:
+        directions, examples, steps, _ = inputs.shape
+        width, parts = weight.shape[2], -(-THREADS // directions)
+        gates, weight = inputs.copy(), self._products.weight_operand(weight).reshape(weight.shape)
+        out, cells = (
+            empty((directions, examples, steps, width)),
+            np.zeros((directions, examples, steps + 1, width), f32),
+        )
+        previous = np.zeros(out.shape, weight.dtype)
+        lstm.lstm_forward(gates, weight, cells, previous, out, parts)
+
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            operand = empty(gates.shape, weight.dtype)
+            lstm.lstm_backward(d_out, gates, weight, cells, operand, parts)
+            return gates, np.stack([matmul(as_rows(d), as_rows(h), flip_a=True) for d, h in zip(operand, previous)])
+
+        return out, backward
 
     @differentiable(1)
     def log_softmax(self, logits: Array) -> tuple[Array, Backward]:
@@ -248,9 +236,8 @@ class CpuKernels(Kernels):
     # The update
 
     def accumulate(self, total: Tensor, gradient: Tensor) -> Tensor:
-        array = view(total)
-        update.accumulate(array.ravel(), view(gradient).ravel())
-        return ms.from_numpy(array)
+        update.accumulate(view(total).ravel(), view(gradient).ravel())
+        return total
 
     def squared_norm(self, gradient: Tensor) -> float:
         return update.squared_norm(view(gradient).ravel())
@@ -270,16 +257,11 @@ class CpuKernels(Kernels):
     def _flat(self, weight: Parameter, *others: Tensor) -> list[Array]:
         """The weight, its bf16 copy (empty if it has none) and the others."""
         array = self.view(weight)
-        copy = self._copies.get(array.ctypes.data, np.empty(0, np.uint16))
-        return [array.ravel(), copy.ravel(), *(view(other).ravel() for other in others)]
+        return [array.ravel(), self._products.copy_of(array).ravel(), *(view(other).ravel() for other in others)]
 
 
 def _numbers(pace: Tensor, constants: tuple[float, ...]) -> tuple[Array, Array, int]:
     return view(pace), np.array(constants, f32), THREADS
-
-
-def _rows(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1])
 
 
 def _sums(x: Array) -> Array:
@@ -296,5 +278,5 @@ def _draw(dropout: Dropout, x: Array) -> tuple[f32, int, Array]:
     """Dropout's arguments for the loops. A caller that brings no noise gets some from NumPy's generator."""
     rate, site, noise = dropout
     if noise is None:
-        noise = np.random.randint(2**31, size=len(_rows(x)), dtype=np.int32)
+        noise = np.random.randint(2**31, size=len(as_rows(x)), dtype=np.int32)
     return f32(rate), site, view(noise).ravel()

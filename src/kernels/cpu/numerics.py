@@ -106,6 +106,12 @@ def exp(x: f32) -> f32:
 
 
 @inner
+def sigmoid(x: f32) -> f32:
+    small = exp(-abs(x))
+    return (small if x < 0 else f32(1)) / (f32(1) + small)
+
+
+@inner
 def largest(row: np.ndarray) -> f32:
     """The maximum, taken over the bits as ordered integers, because a float maximum does not vectorise."""
     best = i32(-(2**31))

@@ -39,20 +39,20 @@ def has_bf16() -> bool:
     return LIBRARY is not None and ~LIBRARY.dnnl_get_effective_cpu_isa() & _AVX512_CORE_BF16 == 0
 
 
-def gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
-    """c = a @ b for matrices with contiguous rows, transposing those that are flipped. Compiled code only."""
+def gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any, keep: Any = 0) -> Any:
+    """c = keep * c + a @ b, transposing those that are flipped. Rows are contiguous. Compiled code only."""
 
 
 @overload(gemm)
-def _gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Callable:
+def _gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any, keep: Any = 0) -> Callable:
     call = _GEMMS[a.dtype]
 
-    def run(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any) -> Any:
+    def run(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any, keep: Any = 0) -> Any:
         return call(
             np.int8(84 if flip_a else 78), np.int8(84 if flip_b else 78),  # "T" or "N"
             c.shape[0], c.shape[1], a.shape[0] if flip_a else a.shape[1],
             f32(1), a.ctypes.data, a.strides[0] // a.itemsize, b.ctypes.data, b.strides[0] // b.itemsize,
-            f32(0), c.ctypes.data, c.strides[0] // c.itemsize,
+            f32(keep), c.ctypes.data, c.strides[0] // c.itemsize,
         )  # fmt: skip
 
     return run

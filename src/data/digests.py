@@ -1,0 +1,31 @@
+"""Short names for values and files, which change whenever those do."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes when a file does, without reading any."""
+    return digest([(str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths])
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    contents = hashlib.sha256()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    contents.update(block)
+        except OSError as error:
+            raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
+        contents.update(b"\0")
+    return f"contents {contents.hexdigest()[:16]}"

@@ -1,0 +1,54 @@
+"""Opens a trained model, to use it as it is."""
+
+from dataclasses import replace
+
+from ..checkpoint.folder import ModelFolder
+from ..config import Settings
+from ..errors import UserError
+from .network import Network, open_folder
+from .registry import HEADS, TASKS
+from .task import Head, Task
+from .vocabulary import open_tokenizer
+
+
+def open_model(settings: Settings) -> tuple[Head, Network]:
+    """For `predict` and `export`, the model's config.json says what the task is."""
+    if not settings.model:
+        raise UserError("Name the model with --model: a hub name, a model folder or a checkpoint file.")
+    folder = open_folder(settings.model, settings)
+    name = settings.task if settings.task in HEADS else _command(folder, settings)
+    tokenizer, kind = open_tokenizer(settings, folder), HEADS.get(name) or TASKS[name]
+    network, settings = Network.of(settings, folder, tokenizer), replace(settings, task=name)
+    task = kind(replace(settings, seq_length=network.seq_length(kind, settings)), tokenizer, folder.saved)
+    if isinstance(task, Task):
+        task.prepare({}, {}, dict(folder.saved.get("mindbert", {})))
+    return task, network
+
+
+def command_for(settings: Settings) -> str:
+    """The command that suits a model's head."""
+    folder = open_folder(settings.model, settings)
+    if _fine_tuned_for(folder):
+        return "predict"
+    return "embed" if folder.saved.get("architectures") == ["BertModel"] else "fill-mask"
+
+
+def _fine_tuned_for(folder: ModelFolder) -> list[str]:
+    architectures = folder.saved.get("architectures") or []
+    return [name for name, kind in TASKS.items() if kind.fine_tunes and kind.architecture in architectures]
+
+
+def _command(folder: ModelFolder, settings: Settings) -> str:
+    names = _fine_tuned_for(folder)
+    if names == ["classifier", "ner"]:  # the zoo's checkpoints of the two look alike
+        if not settings.label_file_path:
+            raise UserError(
+                f"{folder.name} could be a classifier or a tagger. Put `classifier` in its file name, or give a "
+                "tagger's --label_file_path."
+            )
+        return "ner"
+    if names:
+        return names[0]
+    if settings.task == "predict":
+        raise UserError(f"{settings.model} is not fine-tuned. Fine-tune it, or use `fill-mask` or `embed`.")
+    return "fill-mask" if "cls.predictions.bias" in folder.weights() else "embed"
