@@ -30,15 +30,14 @@ FLOP_A_TOKEN = 6 * 12 * 12 * 768**2  # of Base's products with weights, forward 
 
 
 class Ours:
-    def __init__(self, arguments):
+    def __init__(self, case, options):
         from src.cli import parse
-        from src.tasks.registry import TASKS
         from src.tasks.run import Run
         from src.tasks.start import start
         from src.training.run_folder import RunFolder
 
-        settings = parse(arguments)
-        self.run = Run(start(TASKS[settings.task], settings), RunFolder("unwritten", {}))
+        settings = parse([*case.arguments(options.data), f"--precision={options.precision}"])
+        self.run = Run(start(settings), RunFolder("unwritten", {}))
         self.trainer = self.run.trainer()
 
     def likeness(self):
@@ -65,9 +64,13 @@ class Ours:
 
 
 class Theirs:
-    def __init__(self, model, architecture, labels, bf16, with_lstm, optimizer):
+    def __init__(self):
         from scripts import peer
 
+        self.peer = peer
+
+    def load(self, model, architecture, labels, bf16, with_lstm, optimizer):
+        peer = self.peer
         model = peer.load(architecture, model, num_labels=labels)
         self.trainer = peer.Trainer(
             peer.with_lstm(model) if with_lstm else model, bf16, momentum=optimizer == "Momentum"
@@ -89,7 +92,6 @@ class Side:
         self._pipe, there = multiprocessing.Pipe()
         multiprocessing.get_context("spawn").Process(target=_serve, args=(there, kind, arguments), daemon=True).start()
         there.close()
-        self._pipe.recv()
 
     def __call__(self, method, *arguments):
         time.sleep(SETTLE_SECONDS if method == "update" else 0)
@@ -103,7 +105,6 @@ class Side:
 def _serve(pipe, kind, arguments):
     side = kind(*arguments)
     side.peak_gigabytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    pipe.send("ready")
     while request := pipe.recv():
         pipe.send(getattr(side, request[0])(*request[1]))
 
@@ -121,10 +122,11 @@ def by_length(batches, count):
     return [examples[start : start + len(batches[0])] for start in starts]
 
 
-def compare(name, case, options, flags):
+def compare(name, case, options):
     """Prints the case's row, and returns its ratios."""
-    ours = Side(Ours, case.arguments(options.data) + flags)
-    theirs = Side(Theirs, case.model, *ours("likeness"))
+    ours = Side(Ours, case, options)
+    theirs = Side(Theirs)
+    theirs("load", case.model, *ours("likeness"))
     batches = [ours("examples", step) for step in range(max(GROUP, WARM_UP + options.updates))]
 
     def race(batches, warm_up):
@@ -137,22 +139,22 @@ def compare(name, case, options, flags):
         results.append(race(grouped, 0))
     if options.compiled:
         theirs("compile")
-        results.append(race([grouped[0], grouped[-1], *grouped], 2))
+        results.append(race(2 * grouped, len(grouped)))
     cells = [f"{peer:,.0f} ({own / peer:.2f}×)" for own, peer in results]
     print_row(name, len(batches[0]), f"{results[0][0]:,.0f}", *cells, *peaks)
     return [own / peer for own, peer in results]
 
 
-def limit(options, flags):
+def limit(options):
     with tempfile.TemporaryDirectory() as scratch:
-        ours = Side(Ours, full_rows(scratch, 16).arguments(options.data) + flags)
-    turns = [(ours("update"), (ours("product_rate") / FLOP_A_TOKEN, 1)) for _ in range(WARM_UP + options.updates)]
+        ours = Side(Ours, full_rows(scratch, 16), options)
+        turns = [(ours("update"), (ours("product_rate") / FLOP_A_TOKEN, 1)) for _ in range(WARM_UP + options.updates)]
     speed, most = speeds(turns[WARM_UP:])
     print(f"{speed:,.0f} tokens/s is {speed / most:.1%} of {most:,.0f} ({most * FLOP_A_TOKEN / 1e9:,.0f} GFLOP/s)")
 
 
-def crf_cost(options, flags):
-    sides = [Side(Ours, [*CLUENER.arguments(options.data), f"--use_crf={crf}", *flags]) for crf in (True, False)]
+def crf_cost(options):
+    sides = [Side(Ours, CLUENER._replace(flags=f"--use_crf={crf}"), options) for crf in (True, False)]
     crf, plain = speeds([[side("update") for side in sides] for _ in range(WARM_UP + options.updates)][WARM_UP:])
     print(f"With the CRF, {crf:,.0f} tokens/s is {crf / plain:.1%} of {plain:,.0f}")
 
@@ -163,14 +165,15 @@ def main():
     arguments.add_argument("--updates", type=int, default=15, help="timed updates a case")
     arguments.add_argument("--grouped", action="store_true", help="also give the peer batches grouped by length")
     arguments.add_argument("--compiled", action="store_true", help="also give it those and torch.compile")
-    options, flags = arguments.parse_known_args()  # other flags go to our side, and the peer follows it
+    arguments.add_argument("--precision", default="auto", choices=("auto", "bf16", "fp32"), help="of both sides")
+    options = arguments.parse_intermixed_args()
     if names := [name for name in options.cases or USUAL if name not in others]:
         peers = ["transformers", *["grouped"] * options.grouped, *["grouped, compiled"] * options.compiled]
         print_row("Case", "Batch", "mindbert tokens/s", *peers, "mindbert GB", "transformers GB", header=True)
-        ratios = [compare(name, cases[name], options, flags) for name in names]
+        ratios = [compare(name, cases[name], options) for name in names]
         print("Geometric mean:", *(f"{statistics.geometric_mean(column):.2f}×" for column in zip(*ratios)))
     for name in filter(others.get, options.cases):
-        others[name](options, flags)
+        others[name](options)
 
 
 if __name__ == "__main__":

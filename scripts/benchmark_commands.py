@@ -1,6 +1,8 @@
 """Times what surrounds training: evaluation, saving and loading, whole commands, ranks, and a long run's memory.
 
 python scripts/benchmark_commands.py DATA_FOLDER [CASE ...]
+
+Both sides are meant to run in bf16, so it needs a CPU that has it.
 """
 
 import json
@@ -21,6 +23,7 @@ from scripts.cases import CHINESE, ENGLISH, MRPC, TINY, USUAL, Case, full_rows, 
 
 MINDBERT = [sys.executable, "-m", "src"]
 PEER = [sys.executable, "scripts/peer_commands.py"]
+OFFLINE = {"HF_HUB_OFFLINE": "1"}  # neither side waits for the hub
 EVALUATED = {  # name: the case, and how many items
     "MRPC": (Case("classifier", "glue/MRPC/dev.tsv"), 128),
     "CLUENER-CRF": (Case("ner", "cluener/dev.json", "--use_crf", CHINESE), 192),
@@ -30,6 +33,7 @@ EVALUATED = {  # name: the case, and how many items
 
 
 def timed(function, *arguments):
+    os.sync()  # or one side would wait for the other's writes
     time.sleep(0.1)  # lets the last side's idle threads stop spinning
     started = time.perf_counter()
     function(*arguments)
@@ -42,12 +46,11 @@ def report(name, ours, theirs):
 
 def begin(case, data, scratch):
     from src.cli import parse
-    from src.tasks.registry import TASKS
     from src.tasks.run import Run
     from src.tasks.start import start
     from src.training.run_folder import RunFolder
 
-    return Run(start(TASKS[case.command], parse(case.arguments(data))), RunFolder(str(scratch), {}))
+    return Run(start(parse(case.arguments(data))), RunFolder(str(scratch), {}))
 
 
 def evaluation(data, scratch):
@@ -57,7 +60,8 @@ def evaluation(data, scratch):
     def evaluate(name, case, count):
         run = begin(case, data, scratch)
         task, items = run.task, run.begun.data["train"]
-        items = [items[i] if isinstance(items, list) else items.get(i, 0) for i in range(0, 5 * count, 5)]
+        spread = range(0, len(items), len(items) // count)[:count]
+        items = [items[i] if isinstance(items, list) else items.get(i, 0) for i in spread]
         examples = [example for item in task.encode(items, False) for example in item.examples]
         model = peer.twin(run, scratch / "twin").eval().bfloat16()
         sides = lambda: task.score(items, list(run.predictor(items))), lambda: peer.infer(model, examples)
@@ -96,17 +100,17 @@ def storage(data, scratch):
         theirs.optimizer.load_state_dict(torch.load(state, weights_only=True))
 
     report("saving a checkpoint", timed(ours.save), timed(save_theirs))
-    report("resuming", timed(ours.resume), timed(resume_theirs))
     report("saving a model", timed(run.save_model, scratch / "ours"), timed(theirs.model.save_pretrained, folder))
+    report("resuming", timed(ours.resume) + timed(load_ours), timed(resume_theirs))
     report("loading a model", timed(load_ours), timed(load_theirs))
 
 
 def execute(words):
-    subprocess.run(words, check=True, capture_output=True, cwd=ROOT, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    subprocess.run(words, check=True, capture_output=True, cwd=ROOT, env=os.environ | OFFLINE)
 
 
 def commands(data, scratch):
-    """The models must have been downloaded: neither side waits for the hub."""
+    """The models must be downloaded and the kernels compiled, as benchmark.py leaves them. Only ours checkpoints."""
     rows = (data / "glue/SST-2/dev.tsv").read_text().splitlines(True)
     (file := scratch / "reviews.tsv").write_text("".join(rows[:129]))
     for name, model in ("tiny", TINY), ("Base", ENGLISH):

@@ -10,8 +10,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts.cases import USUAL, parser, print_row
 from src.cli import parse
-from src.tasks.registry import TASKS
-from src.tasks.run import training_updates
 from src.tasks.start import start
 
 UPDATES = 500
@@ -21,8 +19,7 @@ def main():
     options = parser(__doc__, USUAL).parse_args()
     print_row("Case", "Real positions", "Shapes", header=True)
     for name in options.cases or USUAL:
-        settings = parse(USUAL[name].arguments(options.data))
-        updates = training_updates(start(TASKS[settings.task], settings), fixed_shapes=True)
+        updates = start(parse(USUAL[name].arguments(options.data))).updates(fixed_shapes=True)
         sizes = [(tokens, len(batch.ids)) for (batch,), tokens in map(updates.get, range(UPDATES))]
         real, positions = zip(*sizes)
         print_row(name, f"{sum(real) / sum(positions):.1%}", len(set(positions)))

@@ -16,19 +16,24 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts import peer
 from src.cli import parse
-from src.tasks.registry import TASKS
-from src.tasks.run import Run, run
+from src.tasks.dispatch import run
+from src.tasks.run import Run
 from src.tasks.start import start
 from src.training.run_folder import RunFolder
 
 
 def main():
     settings = parse(sys.argv[1:])
+    unmatched = settings.use_crf or settings.with_lstm or settings.max_grad_norm != 1 or settings.keeps_best
+    if unmatched or settings.optimizer != "AdamWeightDecay" or not settings.eval_file:
+        sys.exit(
+            "Give --eval_file. The peer follows only AdamWeightDecay, clipped at 1, with no CRF, LSTM or best epoch."
+        )
     out = Path(settings.output_dir or "output/compare")
     ours, our_metrics = run(replace(settings, output_dir=str(out / "mindbert")))
     lines = [json.loads(line) for line in (ours / "log.jsonl").read_text().splitlines()]
 
-    fresh = Run(start(TASKS[settings.task], settings), RunFolder(str(out), {}))
+    fresh = Run(start(settings), RunFolder(str(out), {}))
     model, updates = peer.twin(fresh, out / "transformers"), fresh.trainer().updates
     trainer = peer.Trainer(model, fresh.engine.kernels.precision == "bf16", settings.weight_decay)
     losses = [trainer.update(updates.draw(step)[0], lines[step]["learning_rate"]) for step in trange(len(lines))]

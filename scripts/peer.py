@@ -17,7 +17,11 @@ def load(architecture, path, **config):
 
 def twin(run, folder):
     """The model of a run that has not trained yet, with the same new head, saved in `folder`."""
-    run.save_model(folder)
+    from src.checkpoint.folder import save_model
+    from src.training.engine import arrays_of
+
+    task = run.task
+    save_model(folder, arrays_of(run.engine.weights), run.begun.network.config, task.tokenizer, task.description())
     return load(run.task.architecture, folder)
 
 

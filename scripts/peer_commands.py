@@ -34,7 +34,7 @@ def classifier(name, file, output_dir):
 
 
 def predict(name, text):
-    print(transformers.pipeline("ner", name, aggregation_strategy="first")(text))
+    print(transformers.pipeline("ner", name, aggregation_strategy="first", dtype=torch.bfloat16)(text))
 
 
 if __name__ == "__main__":

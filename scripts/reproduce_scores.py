@@ -51,10 +51,9 @@ ROWS = {
 
 
 def run(row, seed, data, output_dir):
-    if not (output_dir / "metrics.json").exists():
-        files = [f"--{flag}={data / name}" for flag in ("train_file", "eval_file") if (name := getattr(row, flag))]
-        flags = [f"--model={row.model}", *files, f"--seed={seed}", f"--output_dir={output_dir}", *row.flags.split()]
-        subprocess.run([sys.executable, ROOT / f"run_{row.task}.py", *flags], check=True, stdout=sys.stderr)
+    files = [f"--{flag}={data / name}" for flag in ("train_file", "eval_file") if (name := getattr(row, flag))]
+    flags = [f"--model={row.model}", *files, f"--seed={seed}", f"--output_dir={output_dir}", *row.flags.split()]
+    subprocess.run([sys.executable, ROOT / f"run_{row.task}.py", *flags], check=True, stdout=sys.stderr)
     return json.loads((output_dir / "metrics.json").read_text())
 
 

@@ -39,7 +39,7 @@ def load(model: str | Path, task: str = "auto", **settings: Any) -> "Model":
 
 def train(task: str, **settings: Any) -> Result | None:
     """Runs "pretrain", "classifier", "ner" or "squad" with these flags. A dry run returns None."""
-    from .tasks.run import run
+    from .tasks.dispatch import run
 
     finished = run(_settings(task, RUNS, settings))
     return finished and Result(*finished)

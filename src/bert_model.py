@@ -113,7 +113,7 @@ class CreateAttentionMaskFromInputMask(nn.Cell):
     [examples + 1] offsets stay as they are: a token sees its own example (fast CPU kernels only).
     """
 
-    def __init__(self, config: BertConfig | None = None) -> None:
+    def __init__(self, config: BertConfig | None = None) -> None:  # the zoo's signature
         super().__init__()
 
     def construct(self, input_mask: Tensor) -> Tensor:

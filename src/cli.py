@@ -76,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _carry_out(settings: Settings, texts: list[str]) -> None:
     if settings.task in RUNS:
-        from .tasks.run import run
+        from .tasks.dispatch import run
 
         if finished := run(settings):
             print(json.dumps(finished[1], indent=2))

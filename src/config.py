@@ -255,6 +255,11 @@ class Settings:
         return batch_size * self.accumulation_steps * self.device_num
 
     @property
+    def own_rates(self) -> dict[str, float]:
+        """The peak rates of the model's modules that do not take --learning_rate."""
+        return {"crf": self.crf_learning_rate}
+
+    @property
     def keeps_best(self) -> bool:
         return self.keep_best or self.early_stopping_patience > 0
 

@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     labels: np.ndarray  # [examples, ...]
     present: np.ndarray  # [examples]; 0 on filler
     shares: np.ndarray  # [2]: 1 / the whole update's number of picks, and of examples
+    lengths: np.ndarray  # [examples]; 1 on filler
+    longest: int  # of these examples or, for fixed shapes, of any
 
     @property
     def inputs(self) -> tuple:
@@ -85,6 +87,8 @@ def pack(
         labels=_fill(np.stack(labels), slots),
         present=_fill(np.ones(len(examples)), slots),
         shares=np.array(shares, np.float32),
+        lengths=_fill(lengths, slots, 1),
+        longest=shapes.longest if shapes else lengths.max(),
     )
 
 

@@ -48,9 +48,11 @@ def padded_order(input_mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def packed_order(
-    firsts: np.ndarray, lengths: np.ndarray, steps: int, picks: np.ndarray, owners: np.ndarray
+    packing: tuple[np.ndarray, ...], pick_grid: np.ndarray, lengths: np.ndarray, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`order` and `spots` for packed examples; `owners` gives each pick's example."""
+    """`order` and `spots` for the picks of a `dataset.Batch`."""
+    (_, _, firsts, picks), owners = packing, np.nonzero(pick_grid >= 0)[0]
+    owners = np.pad(owners, (0, len(picks) - len(owners)))  # [picks]
     forwards = np.minimum(np.arange(steps), lengths[:, None] - 1)
     order = firsts[:, None] + np.stack([forwards, lengths[:, None] - 1 - forwards])
     positions = np.clip(picks - firsts[owners], 0, lengths[owners] - 1)

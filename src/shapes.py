@@ -8,6 +8,7 @@ from .data.example import Examples
 
 _TRAINING_SHAPES = 4  # with two for inference, the gradient's norm and the update, a run compiles eight times
 _SAMPLED_BATCHES = 50
+_LONGEST_WIDENED_ROW = 256  # attention takes memory in the square of the length
 _ATTENTION_PARITY = 4600  # the length at which Base's attention costs as much as the rest of a layer
 
 
@@ -26,7 +27,8 @@ class FixedShapes:
         drawn = np.random.default_rng(0).integers(len(examples), size=(_SAMPLED_BATCHES, batch_size))
         batches = [np.array([len(examples.get(i, 0).ids) for i in batch[: len(examples)]]) for batch in drawn.tolist()]
         longest, choices = examples.longest, []
-        for length in range(-(-longest // 16) * 16, 2 * longest + 17, 16 * max(1, longest // 128)):
+        shortest = -(-longest // 16) * 16
+        for length in range(shortest, max(shortest, _LONGEST_WIDENED_ROW) + 1, 16):
             needed = np.array([_first_fit(lengths, length)[1] for lengths in batches])
             counts = np.unique(np.quantile(needed, (0.5, 0.85, 1), method="higher"))
             cost = counts[np.searchsorted(counts, needed)].sum() * length * (1 + length / _ATTENTION_PARITY)

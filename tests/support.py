@@ -11,7 +11,6 @@ from src.cli import main, parse
 from src.data.samples import sample_path
 from src.kernels import select_kernels
 from src.kernels.cpu import onednn
-from src.tasks.registry import TASKS
 from src.tasks.run import Run
 from src.tasks.start import start
 from src.training.run_folder import RunFolder
@@ -61,7 +60,7 @@ def refusal(capsys, task, output_dir, **flags):
 
 def begin(task, output_dir, **flags):
     """A run with its weights loaded, before any update."""
-    begun = start(TASKS[task], parse(arguments(task, **flags)))
+    begun = start(parse(arguments(task, **flags)))
     return Run(begun, RunFolder(str(output_dir), {}))
 
 

@@ -10,7 +10,6 @@ from src import config
 from src.cli import main, parse
 from src.errors import UserError
 from src.tasks import start
-from src.tasks.registry import TASKS
 from tests.support import ROOT, VOCAB, arguments, sample
 
 
@@ -67,7 +66,7 @@ def test_one_line_switches_base_and_large(tmp_path):
 
 def test_the_size_and_the_language_pick_the_start(small_bert, monkeypatch):
     def begun(task, **flags):
-        return start.start(TASKS[task], parse(arguments(task, bert_network="large", **flags)))
+        return start.start(parse(arguments(task, bert_network="large", **flags)))
 
     monkeypatch.setitem(config.PUBLISHED_MODELS, ("large", "en"), str(small_bert))
     assert begun("ner").network.folder.path == small_bert
@@ -90,7 +89,7 @@ def test_an_unsupported_python_is_named(tmp_path):
 
 def test_a_large_file_gets_fewer_epochs_at_a_lower_rate(small_bert, monkeypatch):
     def defaults(task):
-        begun = start.start(TASKS[task], parse(arguments(task, model=small_bert, train_file=sample(task))))
+        begun = start.start(parse(arguments(task, model=small_bert, train_file=sample(task))))
         return begun.usual_epochs, begun.settings.learning_rate / (768 / 48)
 
     assert defaults("classifier") == pytest.approx((3, 4e-5))

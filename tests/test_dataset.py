@@ -69,7 +69,7 @@ def test_fixed_shapes_are_few_however_the_lengths_vary(seed):
         examples = random_examples(rng, rng.integers(1, 25), rng.integers(1, 33))
         for shapes in training, inference:
             batch = pack(examples, shapes)
-            seen.add((id(shapes), *(array.shape for array in (*batch[:3], *batch.packing, *batch[4:]))))
+            seen.add((id(shapes), *(array.shape for array in (*batch[:3], *batch.packing, *batch.targets))))
     assert len(seen) <= 6
 
 

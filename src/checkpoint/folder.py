@@ -158,8 +158,6 @@ def _check_is_ours(name: str, saved: dict[str, Any]) -> None:
 
 def _network(name: str, saved: dict[str, Any], overrides: dict[str, Any]) -> BertConfig:
     keys = [key.name for key in fields(BertConfig)]
-    if unknown := [key for key in overrides if key not in keys]:
-        raise UserError(f"--network has no key {unknown[0]!r}. Choose from {', '.join(keys)}.")
     values = saved | {key: overrides[key] for key in _ADJUSTABLE if key in overrides}
     try:
         config = BertConfig(**{key: values[key] for key in keys if key in values})

@@ -84,7 +84,7 @@ def find_columns(table: Table, names: Sequence[str], by_position: bool = True) -
     spelling = {str(i): name for i, name in enumerate(table.header, 1)} if by_position else {}
     spelling |= {name_key(name): name for name in table.header}
     found = tuple(name if name in table.header else spelling.get(name_key(name), "") for name in names)
-    return found if all(found) else ()
+    return found if all(found) and all(names) else ()
 
 
 def _named_texts(table: Table, label: tuple[str, ...]) -> tuple[str, ...]:

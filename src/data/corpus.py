@@ -63,6 +63,9 @@ def is_prepared(pattern: str) -> bool:
     return (folder / MANIFEST).is_file() and any((folder / name).exists() for name in ("sentences.bin", ".lock"))
 
 
+SHARDS = ".shards"  # inside a folder of MindRecord files, the corpus that they are drawn from
+
+
 class Corpus:
     """Opening one reads none of its text, so that start-up does not grow with it."""
 
@@ -88,3 +91,11 @@ class Corpus:
         if len(found) < stop - start:  # the rest is in the next shard
             return np.concatenate([found, self.tokens(start + len(found), stop)])
         return found
+
+
+def prepared_folder(pattern: str) -> Path | None:
+    """The shards that `prepare` wrote there, whichever format it was asked for."""
+    named = Path(pattern).expanduser()
+    if (named / SHARDS).exists() and not (named / "prepared.json").exists():
+        raise UserError(f"{named} is only partly prepared. Run the same `mindbert prepare` again to finish it.")
+    return next((folder for folder in (named, named / SHARDS) if is_prepared(str(folder))), None)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -86,7 +87,11 @@ def _with_switches_joined(source: Source, table: Table, label: str) -> Table:
                 source.reject(place, f"column {unclear[0]} must hold 0 or 1, not {cells.get(unclear[0], '')!r}")
         else:
             rows.append(Row(place, cells | {label: json.dumps([name for name in switches if states[name]])}))
-    return Table(table.path, (*table.header, label), rows)
+    # The others keep their numbers, and no switch can be taken for a text.
+    header = (f"{name} (a label)" if name in switches else name for name in table.header)
+    for name in set(switches).difference(*(json.loads(row.cells[label]) for row in rows)):
+        log.warning("%s: no row has the label %s", table.path, name)
+    return Table(table.path, (*header, label), rows)
 
 
 def _rows(source: Source, table: Table, columns: Columns, need_labels: bool) -> list[LabelledText]:
@@ -115,8 +120,12 @@ def _rows(source: Source, table: Table, columns: Columns, need_labels: bool) -> 
 
 
 def _is_totals(last: LabelledText, others: list[LabelledText]) -> bool:
-    new_number = to_number(last.label or "") is not None and all(row.label != last.label for row in others)
-    return new_number and bool(_TOTALS.fullmatch(last.texts[0]))
+    """Its text is a word such as "Total", and its label, which no other row has, sums them up."""
+    value = to_number(last.label or "")
+    if value is None or not _TOTALS.fullmatch(last.texts[0]) or any(row.label == last.label for row in others):
+        return False
+    total = sum(to_number(row.label or "") or 0 for row in others)
+    return any(math.isclose(value, x, rel_tol=0.02) for x in (total, len(others), total / max(len(others), 1)))
 
 
 def _without_undecided(rows: list[LabelledText]) -> list[LabelledText]:

@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 
 Label = str | frozenset[str] | float
 
-KINDS = ("classes", "multi_label", "regression")
 POSITIVE = {"1", "+", "true", "t", "yes", "y", "positive", "pos", "entailment", "是", "正面", "积极", "好评"}
 NEGATIVE = re.compile(r"0|-1?|false|no|neg(ative)?|(not|non|no)[ _-].+|否|负面|消极|差评")
 SEPARATORS = (r"\|", "[;；]", "[,，、]")  # a file uses the first that occurs in it
@@ -29,7 +28,7 @@ _ASK = "Say which with --problem_type classes|multi_label|regression."
 
 @dataclass(frozen=True)
 class LabelSet:
-    kind: str  # one of KINDS
+    kind: str  # "classes", "multi_label" or "regression"
     names: tuple[str, ...] = ()  # none in regression
     positive: str | None = None  # of two classes, the one that F1 is about
 
@@ -41,8 +40,6 @@ class LabelSet:
     @classmethod
     def of(cls, rows: Sequence[LabelledText], kind: str = "auto") -> "LabelSet":
         """The labels of a training file."""
-        if kind not in ("auto", *KINDS):
-            raise UserError(f"--problem_type {kind}: choose one of auto, {', '.join(KINDS)}.")
         counts = Counter(row.label for row in rows if row.label)
         places = {row.label: row.place for row in reversed(rows) if row.label}  # where each first occurs
         if not counts:

@@ -19,7 +19,7 @@ _TOKEN_COLUMNS = ("input_ids", "input_mask", "segment_ids")  # [rows, seq_length
 _MASK_COLUMNS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")  # [rows, most masked]
 _COLUMNS = (*_TOKEN_COLUMNS, *_MASK_COLUMNS, "next_sentence_labels")
 _ROWS_AT_ONCE, _ROWS_A_FILE = 4096, 250_000
-_PUBLISHED_VOCABULARIES = {"en": (30522, 1012), "zh": (21128, 511)}  # size, and the id of the full stop
+PUBLISHED_VOCABULARIES = {"en": (30522, 1012), "zh": (21128, 511)}  # size, and the id of the full stop
 
 
 class _Survey(NamedTuple):
@@ -50,7 +50,7 @@ class MaskedRecords:
     def published_vocabulary(self) -> str:
         """The model whose vocabulary made these ids: they reach its end, and its full stop is common in them."""
         ids = self.columns[0][:_ROWS_AT_ONCE]
-        for language, (size, full_stop) in _PUBLISHED_VOCABULARIES.items():
+        for language, (size, full_stop) in PUBLISHED_VOCABULARIES.items():
             is_common = np.count_nonzero(ids == full_stop) > 0.005 * np.count_nonzero(ids)
             if is_common and 0.95 * size < self.highest_id < size and (ids[:, 0] == 101).all():
                 return PUBLISHED_MODELS["base", language]

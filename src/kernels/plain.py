@@ -22,6 +22,7 @@ _DTYPES = {"fp32": ms.float32, "fp16": ms.float16, "bf16": ms.bfloat16}
 class Kernels:
     name = "plain MindSpore kernels"
     static_shapes = True  # each new input shape costs a compilation
+    use_host_memory = False  # whether they work on NumPy views, outside MindSpore's operators
 
     def __init__(self, precision: str = "fp32") -> None:
         self.precision = precision

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 
+from ..data.language import language_of
 from ..data.questions import Question
-from ..training.evaluation import Evaluation, LabelScore, Mistake
+from ..training.evaluation import Evaluation, Mistake
+from .scoring import scores_by_label
 
 NO_ANSWER = "(no answer)"
 
@@ -41,7 +43,7 @@ def score_answers(questions: Sequence[Question], answers: list[str], confidences
     if any(question.impossible for question in questions):
         kinds = ("answerable", "unanswerable")
         evaluation.confusion.update((kinds[q.impossible], kinds[not a]) for q, a in zip(questions, answers))
-        evaluation.by_label = [_detection_score(kind, evaluation.confusion) for kind in kinds]
+        evaluation.by_label = scores_by_label(evaluation.confusion, kinds)  # whatever the answers given
     return evaluation
 
 
@@ -63,9 +65,7 @@ def best_null_threshold(
 
 
 def is_chinese(questions: Sequence[Question]) -> bool:
-    """Whether the contexts, taken together, have more Chinese characters than other words."""
-    text = " ".join({question.context[:200] for question in questions})
-    return len(_HAN.findall(text)) > len(_HAN.sub("", text).split())
+    return language_of({question.context[:200] for question in questions}) == "zh"
 
 
 def _marks(questions: Sequence[Question], answers: list[str]) -> list[tuple[bool, float]]:
@@ -115,12 +115,3 @@ def _mixed_tokens(text: str) -> list[str]:
 
 def _f1(shared: int, predicted: int, expected: int) -> float:
     return 2 * shared / (predicted + expected) if shared else 0.0
-
-
-def _detection_score(kind: str, confusion: Counter[tuple[str, str]]) -> LabelScore:
-    """How well the model tells whether there is an answer, whatever the answer it gives."""
-    right = confusion[kind, kind]
-    expected = sum(count for (gold, _), count in confusion.items() if gold == kind)
-    predicted = sum(count for (_, said), count in confusion.items() if said == kind)
-    precision, recall = 100 * right / max(predicted, 1), 100 * right / max(expected, 1)
-    return LabelScore(kind, precision, recall, 100 * _f1(right, predicted, expected), expected)

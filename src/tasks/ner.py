@@ -122,16 +122,8 @@ class Tagging(Task):
     def model_inputs(self, batch: Batch) -> tuple:
         if not self.with_lstm:
             return batch.inputs
-        _, _, firsts, picks = batch.packing
-        if batch.mask.ndim == 1:
-            lengths = np.diff(batch.mask)
-            steps = lengths.max()
-        else:
-            lengths = batch.mask.reshape(-1, batch.mask.shape[2])[firsts].sum(1)
-            steps = batch.pick_grid.shape[1]  # the longest that an example can be
-        owners = np.nonzero(batch.pick_grid >= 0)[0]
-        owners = np.pad(owners, (0, len(picks) - len(owners)))
-        return *batch.inputs[:3], (*batch.packing, *packed_order(firsts, lengths, steps, picks, owners))
+        order = packed_order(batch.packing, batch.pick_grid, batch.lengths, batch.longest)
+        return batch.ids, batch.mask, batch.types, (*batch.packing, *order)
 
     def encode(self, items: Sequence[TaggedText], training: bool) -> list[Encoded]:
         encoded, inexact = [], []

@@ -38,6 +38,10 @@ class Network:
         return cls(folder, sizes)
 
     @property
+    def name(self) -> str:
+        return self.folder.name if self.folder else "random weights"
+
+    @property
     def saved(self) -> dict[str, Any]:
         return self.folder.saved if self.folder else {}
 

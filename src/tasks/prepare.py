@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,13 @@ from ..atomic import write_text
 from ..checkpoint.folder import ModelFolder
 from ..config import Settings
 from ..data.cache import made_once, sole_writer
-from ..data.corpus import Corpus, is_prepared
+from ..data.corpus import SHARDS, is_prepared
 from ..data.corpus_writer import write_corpus
 from ..data.digests import digest
 from ..data.documents import first_texts
 from ..data.files import Source
 from ..data.language import language_of
-from ..data.masked_records import MaskedRecords, write_mindrecord
+from ..data.masked_records import write_mindrecord
 from ..data.pairs import Pairs
 from ..data.records import is_records
 from ..data.tokenizer import Tokenizer
@@ -26,8 +25,6 @@ from ..errors import UserError
 from .vocabulary import check_vocabulary, open_tokenizer
 
 log = logging.getLogger(__name__)
-
-_SHARDS = ".shards"  # inside a folder of MindRecord files, the corpus that they are drawn from
 
 
 def prepare_corpus(settings: Settings) -> Path:
@@ -49,31 +46,6 @@ def prepare_corpus(settings: Settings) -> Path:
         "%s documents, %s sentences, %s tokens", f"{found.documents:,}", f"{found.sentences:,}", f"{found.tokens:,}"
     )
     return folder
-
-
-def prepared_folder(pattern: str) -> Path | None:
-    """The shards that `prepare` wrote there, whichever format it was asked for."""
-    named = Path(pattern).expanduser()
-    if (named / _SHARDS).exists() and not (named / "prepared.json").exists():
-        raise UserError(f"{named} is only partly prepared. Run the same `mindbert prepare` again to finish it.")
-    return next((folder for folder in (named, named / _SHARDS) if is_prepared(str(folder))), None)
-
-
-def with_prepared_vocabulary(settings: Settings) -> Settings:
-    """Ids mean nothing without the vocabulary that made them, so tokenised files bring their own."""
-    patterns = [pattern for pattern in (settings.train_file, settings.eval_file) if pattern]
-    for pattern in patterns:
-        if folder := prepared_folder(pattern):
-            lower_case = Corpus(folder).manifest.lower_case
-            if settings.do_lower_case is None:
-                settings = replace(settings, do_lower_case=lower_case)
-            if not (settings.model or settings.vocab_file_path):
-                settings = replace(settings, vocab_file_path=str(folder / "tokenizer.json"))
-    if patterns and not (settings.model or settings.vocab_file_path) and is_records(first := Source(patterns[0])):
-        name = MaskedRecords(first, settings.cache_dir).published_vocabulary()
-        log.info("The ids in %s are those of %s", first.pattern, name)
-        settings = replace(settings, vocab_file_path=str(ModelFolder.open(name, with_weights=False).vocabulary))
-    return settings
 
 
 def train_vocabulary(settings: Settings) -> Path:
@@ -100,7 +72,7 @@ def _text_and_folder(settings: Settings) -> tuple[Source, Path]:
 
 def _prepare_records(settings: Settings, source: Source, tokenizer: Tokenizer, folder: Path) -> None:
     """The work goes on in hidden folders, which readers pass over, until all the files are whole."""
-    shards, length = folder / _SHARDS, settings.seq_length or config.TASK_DEFAULTS["pretrain"].seq_length
+    shards, length = folder / SHARDS, settings.seq_length or config.TASK_DEFAULTS["pretrain"].seq_length
     if not shards.exists() and any(folder.glob("[!.]*")):
         raise UserError(f"{folder} is not empty. Name a new --output_dir.")
     corpus = write_corpus(source, tokenizer, shards)

@@ -10,7 +10,7 @@ from mindspore import nn
 
 from ..bert_for_pre_training import BertNetworkWithLoss
 from ..config import MASKED_SHARE, BertConfig, Settings
-from ..data.corpus import Corpus, is_prepared
+from ..data.corpus import Corpus, is_prepared, prepared_folder
 from ..data.corpus_writer import VOCABULARY, cached_corpus
 from ..data.documents import first_texts
 from ..data.example import Example, Examples
@@ -22,8 +22,8 @@ from ..dataset import Batch
 from ..errors import UserError
 from ..kernels import Kernels
 from ..training.evaluation import Evaluation, Mistake
-from .prepare import prepared_folder, with_prepared_vocabulary
 from .scoring import score_classes
+from .stand_in import with_prepared_vocabulary
 from .task import Encoded, Outputs, Prediction, Task
 
 _PAIR_LABELS = ["next", "random"]

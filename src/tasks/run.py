@@ -2,91 +2,29 @@
 
 import collections
 import itertools
-import json
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from .. import config
 from ..checkpoint.folder import save_model
-from ..config import Settings
-from ..data.files import Source
-from ..dataset import Updates
-from ..errors import UserError
 from ..kernels import Kernels
-from ..shapes import FixedShapes
-from ..training.cluster import Cluster
 from ..training.console import progress_bar
-from ..training.devices import find_device, open_device
+from ..training.devices import open_device
 from ..training.engine import arrays_of
 from ..training.evaluation import Evaluation
-from ..training.launch import Launch
 from ..training.loop import Trainer
 from ..training.ranks import ALONE, Ranks
 from ..training.report import render_report
 from ..training.run_folder import RunFolder
 from .predictor import Predictor
-from .registry import TASKS
-from .start import STAGES, Start, start
+from .start import Start
 from .task import Prediction
 
 log = logging.getLogger(__name__)
 
-_WORKER = f"{__package__}.worker"
 _ITEMS_A_ROUND = 64  # what each rank predicts before they all exchange results
-
-
-def run(settings: Settings) -> tuple[Path, dict[str, float]] | None:
-    """Returns the output folder and its metrics, or None after a dry run.
-
-    An unfinished run resumes; a finished one is left alone. For several devices, this process checks
-    everything, holds the folder and watches the ranks, which each make a `Run`.
-    """
-    if "MS_ROLE" in os.environ:
-        raise UserError("This command starts msrun itself. Run it directly, with --device_num.")
-    cluster = Cluster.of(settings)
-    settings = replace(settings, device_num=cluster.size, device_id=cluster.here.devices[0])
-    if settings.dry_run:
-        print(_plan(settings, cluster))
-        return None
-    device = find_device(settings, cluster.here.devices)
-    begun = start(TASKS[settings.task], settings)
-    folder = RunFolder(settings.output_dir, begun.identity())
-    with folder.claim(cluster.index):
-        if folder.finished:
-            log.info("This run has finished before; its results are in %s", folder.path)
-            return folder.path, folder.metrics()
-        log.info("Writing to %s", folder.path)
-        if cluster.size == 1:
-            return folder.path, Run(begun, folder).finish()
-        del begun  # each rank reads the data for itself
-        return folder.path, Launch(replace(settings, device_target=device), cluster, folder, _WORKER).run()
-
-
-def _plan(settings: Settings, cluster: Cluster) -> str:
-    for pattern in filter(None, (getattr(settings, f"{stage}_file") for stage in STAGES)):
-        Source(pattern).paths()  # it must exist, but reading it may take hours
-    if settings.device_target == "auto":
-        settings = replace(settings, device_target=find_device(settings))
-    lines = [f"{host.name}: {settings.device_target} {', '.join(map(str, host.devices))}" for host in cluster.hosts]
-    if cluster.size == 1:
-        return f"{lines[0]}\nOne process would run {settings.task} with {json.dumps(settings.in_use())}"
-    folder = RunFolder(settings.output_dir or f"output/{settings.task}-<hash>", {})
-    launch = Launch(settings, cluster, folder, _WORKER)
-    return "\n".join([*lines, f"{cluster.size} ranks in all; {cluster.here.name} would run:", launch.describe()])
-
-
-def training_updates(begun: Start, fixed_shapes: bool, ranks: Ranks = ALONE) -> Updates:
-    settings, task = begun.settings, begun.task
-    examples, batch_size = task.training_set(begun.data["train"]), settings.train_batch_size
-    assert batch_size
-    if not len(examples):
-        raise UserError(f"{settings.train_file}: no example in it can be trained on.")
-    shapes = FixedShapes.for_training(examples, batch_size, task.picked_share) if fixed_shapes else None
-    return Updates(examples, batch_size, settings.accumulation_steps, settings.seed, shapes, ranks.rank, ranks.count)
 
 
 class Run:
@@ -119,7 +57,7 @@ class Run:
             self.folder.write_predictions(predictions)
         notes += [f"Skipped {row}" for source in self.begun.sources.values() for row in source.skipped]
         shown, network = self.settings.in_use(), self.begun.network
-        shown |= {"model": network.folder.name if network.folder else "random weights"}
+        shown |= {"model": network.name}
         shown |= {"kernels": self.engine.kernels.name, "precision": self.engine.kernels.precision}
         shown |= self.task.tokenizer.options | asdict(network.config)
         title = f"mindbert {self.settings.task}"
@@ -128,10 +66,8 @@ class Run:
 
     def trainer(self) -> Trainer:
         settings, task, ranks = self.settings, self.task, self.ranks
-        updates = training_updates(self.begun, self.engine.kernels.static_shapes, ranks)
-        enough = min(-(-config.FEWEST_DEFAULT_UPDATES // updates.per_epoch), config.MOST_DEFAULT_EPOCHS)
-        epochs = settings.epoch_num or max(self.begun.usual_epochs, enough)
-        steps = settings.train_steps or epochs * updates.per_epoch
+        updates = self.begun.updates(self.engine.kernels.static_shapes, ranks)
+        steps = self.begun.steps(updates)
         log.info(
             "Training on %s examples for %s updates of %s (%.3g epochs), at a peak rate of %g",
             f"{len(updates.examples):,}", f"{steps:,}", updates.size, steps / updates.per_epoch, settings.learning_rate,

@@ -28,7 +28,7 @@ def score_entities(gold: list[TaggedText], predicted: list[list[tuple[Span, floa
         confusion.update((span.label, span.label) for span in confidences if span in expected)
         confusion.update(_confused_labels(missed, list(wrong)))
         mistakes += _entity_mistakes(example.text, missed, wrong)
-    by_label = _by_label(confusion)
+    by_label = scores_by_label(confusion)
     return Evaluation(_micro(confusion) | _macro(by_label), by_label, confusion, mistakes)
 
 
@@ -42,7 +42,7 @@ def score_words(gold: list[TaggedText], predicted: list[list[tuple[Span, float]]
             confusion[word.label, label] += 1
             if label != word.label:
                 mistakes.append(Mistake(_in_context(example.text, word), word.label, label, confidence))
-    by_label = _by_label(confusion)
+    by_label = scores_by_label(confusion)
     scores = {"accuracy": _percent(_right(confusion), confusion.total())} | _macro(by_label)
     return Evaluation(scores, by_label, confusion, mistakes)
 
@@ -58,7 +58,7 @@ def score_classes(
     """One label a text. With `positive`, that class's precision, recall and F1 are reported too."""
     rows = list(zip(texts, gold, predicted, map(float, confidences), strict=True))
     confusion = Confusion(zip(gold, predicted))
-    by_label = _by_label(confusion, labels)
+    by_label = scores_by_label(confusion, labels)
     scores = {"accuracy": _percent(_right(confusion), len(gold)), "mcc": _matthews(confusion)}
     if positive is not None:
         expected, found = _totals(confusion)
@@ -81,7 +81,7 @@ def score_label_sets(
         if want != got:
             shown = [", ".join(sorted(names)) or NONE for names in (want, got)]
             mistakes.append(Mistake(text, shown[0], shown[1], confidence))
-    by_label = _by_label(counts, labels)
+    by_label = scores_by_label(counts, labels)
     scores = {"accuracy": _percent(len(gold) - len(mistakes), len(gold))} | _micro(counts) | _macro(by_label)
     return Evaluation(scores, by_label, mistakes=mistakes)  # no label is taken *for* another: no confusion
 
@@ -122,7 +122,7 @@ def _precision_recall_f1(right: int, expected: int, found: int) -> dict[str, flo
     return {"precision": _percent(right, found), "recall": _percent(right, expected), "f1": f1}
 
 
-def _by_label(confusion: Confusion, order: Sequence[str] = ()) -> list[LabelScore]:
+def scores_by_label(confusion: Confusion, order: Sequence[str] = ()) -> list[LabelScore]:
     """A label that was neither expected nor predicted has no score, and so cannot lower macro F1."""
     expected, found = _totals(confusion)
     scores = []

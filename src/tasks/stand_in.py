@@ -1,4 +1,4 @@
-"""A vocabulary for runs that name none: the zoo's scripts train on records, which hold ids and need no words."""
+"""A vocabulary for runs that name none: prepared corpora and the zoo's records hold ids, not words."""
 
 import contextlib
 import logging
@@ -10,15 +10,33 @@ from ..atomic import write_text
 from ..checkpoint.folder import ModelFolder
 from ..config import PUBLISHED_MODELS, Settings
 from ..data.cache import cache_folder, sole_writer
-from ..data.corpus import is_prepared
+from ..data.corpus import Corpus, is_prepared, prepared_folder
 from ..data.files import Source
+from ..data.masked_records import PUBLISHED_VOCABULARIES, MaskedRecords
 from ..data.records import is_records, read_records
 from ..errors import UserError
 
 log = logging.getLogger(__name__)
 
-_LANGUAGES = {30522: "en", 21128: "zh"}  # by the size of the published vocabulary
+_LANGUAGES = {size: language for language, (size, _) in PUBLISHED_VOCABULARIES.items()}
 _PUBLISHED_IDS = {"[PAD]": 0, "[UNK]": 100, "[CLS]": 101, "[SEP]": 102, "[MASK]": 103}
+
+
+def with_prepared_vocabulary(settings: Settings) -> Settings:
+    """Ids mean nothing without the vocabulary that made them, so tokenised files bring their own."""
+    patterns = [pattern for pattern in (settings.train_file, settings.eval_file) if pattern]
+    for pattern in patterns:
+        if folder := prepared_folder(pattern):
+            lower_case = Corpus(folder).manifest.lower_case
+            if settings.do_lower_case is None:
+                settings = replace(settings, do_lower_case=lower_case)
+            if not (settings.model or settings.vocab_file_path):
+                settings = replace(settings, vocab_file_path=str(folder / "tokenizer.json"))
+    if patterns and not (settings.model or settings.vocab_file_path) and is_records(first := Source(patterns[0])):
+        name = MaskedRecords(first, settings.cache_dir).published_vocabulary()
+        log.info("The ids in %s are those of %s", first.pattern, name)
+        settings = replace(settings, vocab_file_path=str(ModelFolder.open(name, with_weights=False).vocabulary))
+    return settings
 
 
 def with_stand_in_vocabulary(settings: Settings, folder: ModelFolder | None) -> Settings:

@@ -18,8 +18,12 @@ from ..data.recorded import read_rows
 from ..data.records import is_records
 from ..data.samples import sample_path
 from ..data.tokenizer import Tokenizer
+from ..dataset import Updates
 from ..errors import UserError
+from ..shapes import FixedShapes
+from ..training.ranks import ALONE, Ranks
 from .network import Network, open_folder
+from .registry import TASKS
 from .stand_in import with_stand_in_vocabulary
 from .task import Task
 from .vocabulary import check_vocabulary, open_tokenizer
@@ -60,17 +64,55 @@ class Start:
             del identity["bert_network"]
         return identity
 
+    def updates(self, fixed_shapes: bool, ranks: Ranks = ALONE) -> Updates:
+        settings, examples = self.settings, self.task.training_set(self.data["train"])
+        if not len(examples):
+            raise UserError(f"{settings.train_file}: no example in it can be trained on.")
+        size = settings.train_batch_size
+        assert size
+        shapes = FixedShapes.for_training(examples, size, self.task.picked_share) if fixed_shapes else None
+        return Updates(examples, size, settings.accumulation_steps, settings.seed, shapes, ranks.rank, ranks.count)
 
-def start(kind: type[Task], settings: Settings) -> Start:
+    def steps(self, updates: Updates) -> int:
+        enough = min(-(-config.FEWEST_DEFAULT_UPDATES // updates.per_epoch), config.MOST_DEFAULT_EPOCHS)
+        epochs = self.settings.epoch_num or max(self.usual_epochs, enough)
+        return self.settings.train_steps or epochs * updates.per_epoch
+
+
+def start(settings: Settings) -> Start:
+    """The files come before the model: their language picks it, unless --model does."""
+    kind = TASKS[settings.task]
     folder = open_folder(settings.model, settings) if settings.model else None
     settings = kind.settle(with_stand_in_vocabulary(settings, folder))
-    tokenizer = open_tokenizer(settings, folder) if folder or settings.vocab_file_path else None
     if not any(getattr(settings, f"{stage}_file") for stage in STAGES):
-        settings = _with_sample(kind, settings, language_of(tokenizer.vocab) if tokenizer else "en")
-        tokenizer = tokenizer and open_tokenizer(settings, folder)
+        settings = _with_sample(kind, settings, folder)
+    tokenizer = open_tokenizer(settings, folder) if folder or settings.vocab_file_path else None
 
     patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
     sources = {stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p}
+    data, recorded, state = _read(kind, sources, settings, folder)
+    texts = {stage: _sample(kind, items) for stage, items in data.items()}
+    if folder is None:
+        folder, tokenizer = _published(kind, settings, language_of(next(iter(texts.values()))), tokenizer)
+    assert tokenizer
+    for stage, sample in texts.items():
+        check_vocabulary(tokenizer, sample, sources[stage].pattern)
+
+    network = Network.of(settings, folder, tokenizer)
+    batch_size = settings.train_batch_size or config.TASK_DEFAULTS[settings.task].train_batch_size
+    settings = replace(settings, seq_length=network.seq_length(kind, settings), train_batch_size=batch_size)
+    task = kind(settings, tokenizer, network.saved)
+    _prepare(task, network, data, sources, recorded, state)
+    defaults = config.task_defaults(settings.task, len(data.get("train", ())))
+    if settings.eval_share:
+        data["train"], data["eval"] = _hold_out(task, data["train"], settings)
+    return Start(_with_rate(settings, defaults, network), task, network, data, sources, defaults.epoch_num)
+
+
+def _read(
+    kind: type[Task], sources: dict[str, Source], settings: Settings, folder: ModelFolder | None
+) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
+    """Each stage's items, the stages whose record files must wait for the task, and the task's state."""
     state = dict(folder.saved.get("mindbert", {})) if folder else {}
     recorded = [stage for stage, source in sources.items() if kind.record_labels and is_records(source)]
     if recorded and not folder:
@@ -78,38 +120,31 @@ def start(kind: type[Task], settings: Settings) -> Start:
     if "train" in recorded:
         state.pop("columns", None)  # those of an earlier training
     data = {stage: [] if stage in recorded else kind.read(sources[stage], stage, settings, state) for stage in sources}
-    texts = {stage: _sample(kind, items) for stage, items in data.items()}
+    return data, recorded, state
 
-    if folder is None:
-        folder, tokenizer = _published(kind, settings, language_of(next(iter(texts.values()))), tokenizer)
-    assert tokenizer
-    for stage, sample in texts.items():
-        check_vocabulary(tokenizer, sample, sources[stage].pattern)
-    network = Network.of(settings, folder, tokenizer)
-    batch_size = settings.train_batch_size or config.TASK_DEFAULTS[settings.task].train_batch_size
-    settings = replace(settings, seq_length=network.seq_length(kind, settings), train_batch_size=batch_size)
 
-    task = kind(settings, tokenizer, network.saved)
-    if "train" not in data and kind.fine_tunes and not task.saved:
+def _prepare(
+    task: Task, network: Network, data: dict[str, Any], sources: dict[str, Source], recorded: list[str],
+    state: dict[str, Any],
+) -> None:  # fmt: skip
+    """Completes `data`, and refuses what the model cannot do with it."""
+    if "train" not in data and task.fine_tunes and not task.saved:
         raise UserError(
-            f"{folder and folder.name} is not trained for this task (it is no {kind.architecture}). "
+            f"{network.name} is not trained for this task (it is no {task.architecture}). "
             "Give --train_file, or a fine-tuned model as --model."
         )
     for stage in recorded:
-        records = read_rows(sources[stage], settings.cache_dir, tokenizer, kind.record_labels)
+        records = read_rows(sources[stage], task.settings.cache_dir, task.tokenizer, task.record_labels)
         data[stage] = task.from_records(list(records), stage)
     task.prepare(data, sources, state)
     for stage in (stage for stage, items in data.items() if not len(items)):
         raise UserError(f"{sources[stage].pattern}: no row is left once the bad ones are skipped. Correct them.")
     if task.text_counts == (2,) and network.config.type_vocab_size < 2:
         raise UserError("This task reads two texts, but the model's type_vocab_size is 1. Give another model.")
-    defaults = config.task_defaults(settings.task, len(data.get("train", ())))
-    if settings.eval_share:
-        data["train"], data["eval"] = _hold_out(task, data["train"], settings)
-    return Start(_with_rate(settings, defaults, network), task, network, data, sources, defaults.epoch_num)
 
 
-def _with_sample(kind: type[Task], settings: Settings, language: str) -> Settings:
+def _with_sample(kind: type[Task], settings: Settings, folder: ModelFolder | None) -> Settings:
+    language = language_of(open_tokenizer(settings, folder).vocab) if folder or settings.vocab_file_path else "en"
     stages = STAGES if kind.fine_tunes else STAGES[:2]
     files: dict[str, Any] = {f"{stage}_file": str(sample_path(settings.task, language, stage)) for stage in stages}
     log.info("No file is given, so this runs on the bundled %s sample.", {"en": "English", "zh": "Chinese"}[language])

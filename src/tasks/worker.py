@@ -24,18 +24,16 @@ def main() -> None:
 def _work(job: dict[str, Any], tether: Tether, leads: bool) -> dict[str, float]:
     from ..training.ranks import Group
     from ..training.run_folder import RunFolder
-    from ..training.shared_memory import Neighbours
-    from .registry import TASKS
+    from ..training.shared_memory import AVAILABLE, Neighbours
     from .run import Run
     from .start import start
 
-    settings = Settings(**job["settings"])
-    begun = start(TASKS[settings.task], settings)  # in silence: the launcher has said all this
+    begun = start(Settings(**job["settings"]))  # in silence: the launcher has said all this
     if leads:
         tether.take_console(job["terminal"])
 
     def join(kernels: Any) -> Group:
-        return Neighbours() if job["hosts"] == 1 and not kernels.static_shapes else Group()
+        return Neighbours() if job["hosts"] == 1 and kernels.use_host_memory and AVAILABLE else Group()
 
     return Run(begun, RunFolder(job["folder"], {}), join).finish()
 

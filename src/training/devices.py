@@ -47,7 +47,7 @@ def open_device(settings: Settings) -> Kernels:
         os.environ.setdefault("NUMBA_NUM_THREADS", str(usable_cores()))
 
     kernels = select_kernels(settings.kernels, settings.precision, device)
-    if not kernels.static_shapes:
+    if kernels.use_host_memory:
         ms.runtime.launch_blocking()  # our kernels wait for each result anyway
         with contextlib.suppress(RuntimeError):
             ms.device_context.cpu.op_tuning.threads_num(1)  # its idle threads would spin on our cores

@@ -106,7 +106,7 @@ class Trainer:
             raise _diverged("The loss or its gradient", progress.step + 1)
 
         rate = learning_rate(progress.step, self.steps, settings)
-        share = rate / (settings.learning_rate or 1.0)  # of the peak: the CRF has a peak of its own
+        share = rate / (settings.learning_rate or 1.0)  # of the peak: a module may have a peak of its own
         clip = min(1.0, settings.max_grad_norm / (norm + 1e-6)) if settings.max_grad_norm else 1.0
         self._apply(gradients, self.optimizer.pace(progress.step, share, clip / scale)).asnumpy()
 

@@ -24,7 +24,7 @@ def learning_rate(step: int, steps: int, settings: Settings) -> float:
 class Optimizer(nn.Cell):
     """AdamWeightDecay or Lamb (both with bias correction and decoupled decay), or Momentum.
 
-    Weight decay spares biases, norms and the CRF.
+    Weight decay spares biases, norms and the modules that have a rate of their own.
     """
 
     def __init__(self, weights: dict[str, Parameter], settings: Settings, kernels: Kernels) -> None:
@@ -58,8 +58,8 @@ class Optimizer(nn.Cell):
 
 
 def _rate_and_decay(name: str, weight: Parameter, settings: Settings) -> tuple[float, float]:
-    if name.startswith("crf."):
-        return settings.crf_learning_rate, 0.0
+    if (own_rate := settings.own_rates.get(name.partition(".")[0])) is not None:
+        return own_rate, 0.0
     return settings.learning_rate or 0.0, settings.weight_decay if weight.ndim > 1 and "bias" not in name else 0.0
 
 

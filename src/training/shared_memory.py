@@ -8,6 +8,7 @@ from mindspore import Tensor
 from ..kernels.cpu.autodiff import view
 from .ranks import Group, buckets
 
+AVAILABLE = hasattr(os, "memfd_create")  # Pythons built for an old glibc lack it
 PIECE = 2**22  # values; a bucket has fewer than twice as many
 
 

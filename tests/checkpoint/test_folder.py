@@ -20,12 +20,9 @@ from src.bert_for_pre_training import BertPreTraining
 from src.checkpoint.folder import ModelFolder
 from src.checkpoint.names import WORDS
 from src.checkpoint.weights import load_weights
-from src.cli import parse
 from src.errors import UserError
-from src.kernels import Kernels
-from src.tasks.trained import open_model
 from tests import zoo
-from tests.support import VOCAB, arguments, command, sample
+from tests.support import VOCAB, begin, command, sample
 
 QUERY = "bert.encoder.layer.1.attention.self.query.weight"
 
@@ -204,11 +201,13 @@ def test_transformers_loads_what_a_run_saves(task, auto, flags, tmp_path):
     theirs, report = getattr(transformers, f"AutoModelFor{auto}").from_pretrained(path, output_loading_info=True)
     assert not report["missing_keys"] and not report["mismatched_keys"]
 
-    head, network = open_model(parse(arguments("export", model=path)))
+    run = begin(task, tmp_path, model=path, eval_file=sample(task), kernels="mindspore")
     encoded = transformers.AutoTokenizer.from_pretrained(path)("Who lived in Paris?", "She did.", return_tensors="pt")
     rows = [ms.Tensor(encoded[key].int().numpy()) for key in ("input_ids", "attention_mask", "token_type_ids")]
-    assert_array_equal(rows[0][0], head.tokenizer.join(*head.tokenizer.ids(["Who lived in Paris?", "She did."]))[0])
-    ours, want = network.engine(head, Kernels()).network.model, theirs(**encoded)
+    assert_array_equal(
+        rows[0][0], run.task.tokenizer.join(*run.task.tokenizer.ids(["Who lived in Paris?", "She did."]))[0]
+    )
+    ours, want = run.engine.network.model, theirs(**encoded)
     got = ours(*rows, None)[0].asnumpy()
     want = (
         torch.stack(want[:2], -1).log_softmax(1)

@@ -171,6 +171,8 @@ def test_labels_may_have_a_column_each(tmp_path):
         ("nice day", "[]"),
     ]
     assert read_labelled(Source(str(path)), like=columns)[0] == rows
+    path.write_text("sentence,question,spam\nwhere is it,1,0\nbuy it now,0,1\n")
+    assert read_labelled(Source(str(path)), label_column="question,spam")[1].texts == ("sentence",)
     path.write_text("remark,Rude,spam\ngo away now,1,2\n")
     with pytest.raises(UserError, match="column spam must hold 0 or 1"):
         read_labelled(Source(str(path)), label_column="rude,spam")
@@ -181,5 +183,10 @@ def test_a_row_of_totals_is_no_example(tmp_path):
     path.write_text("text,score\ngood film,4.5\nbad film,1.5\nTotal,6\n")
     with pytest.raises(UserError, match="row of totals"):
         read_labelled(Source(str(path)))
-    path.write_text("text,label\ngood film,1\nbad film,0\naverage,0\n")
+    path.write_text("word,score\ngood,0.9\nbad,-0.7\nmean,-0.6\n")
     assert len(read_labelled(Source(str(path)))[0]) == 3
+
+
+def test_a_column_named_by_a_mark_is_not_the_label(tmp_path):
+    (tmp_path / "a.csv").write_text("text,_,label\ngood film,a,1\nbad film,b,0\n")
+    assert read_labelled(Source(str(tmp_path / "a.csv")))[1].label == "label"

@@ -105,7 +105,9 @@ def test_the_documented_decoder_finds_the_zoos_best_legal_path(tmp_path):
     decoding = json.loads(path.with_name("a b.onnx.files").joinpath("decoding.json").read_text())
     assert decoding["tags"] == ["O", "S-place", "B-place", "M-place", "E-place"]
     documented = {"np": np}
-    exec(re.search(r"def best_tags.*?\n\n\n", (ROOT / "docs" / "using-models.md").read_text(), re.DOTALL)[0], documented)
+    exec(
+        re.search(r"def best_tags.*?\n\n\n", (ROOT / "docs" / "using-models.md").read_text(), re.DOTALL)[0], documented
+    )
 
     def score(tags, emissions):  # transitions are [to, from]; START is 5 and STOP is 6
         return emissions[range(4), tags].sum() + weights["loss.transitions"][[*tags, 6], [5, *tags]].sum()

@@ -20,7 +20,7 @@ from .products import Products, as_rows
 
 class CpuKernels(Kernels):
     name = f"fast CPU kernels on {THREADS} thread{'s' * (THREADS > 1)}"
-    static_shapes = False
+    static_shapes, use_host_memory = False, True
 
     def __init__(self, precision: str = "fp32") -> None:
         super().__init__(precision)
@@ -180,7 +180,8 @@ class CpuKernels(Kernels):
         attention.attention_forward(*inputs, as_rows(context), THREADS)
 
         def backward(d_context: Array) -> tuple[Array, ...]:
-            d_qkv, d_distances = empty(qkv.shape), np.zeros((THREADS, *np.shape(relative)), f32)
+            d_qkv = empty(qkv.shape)
+            d_distances = np.zeros(THREADS if relative is None else (THREADS, *relative.shape), f32)
             attention.attention_backward(self._products.operand(d_context), *inputs, d_qkv, d_distances)
             return (*self._through_bias(d_qkv, product_backward), d_distances.sum(0))
 
