@@ -54,13 +54,14 @@ class Ours:
         return line["tokens"], line["seconds"]
 
     def product_rate(self):
-        """FLOP/s of one of Base's products, at the best of a few tries."""
+        """FLOP/s of one of Base's products, in the median of ten tries."""
         from src.kernels.cpu.onednn import matmul
         from src.kernels.cpu.products import Products
 
         operand, rng = Products(self.run.engine.kernels.precision).operand, np.random.default_rng(0)
         x, weight = (operand(rng.standard_normal((rows, 768), np.float32)) for rows in (2048, 3072))
-        return 2 * 2048 * 3072 * 768 / min(timeit.repeat(lambda: matmul(x, weight, flip_b=True), number=1, repeat=5))
+        seconds = timeit.repeat(lambda: matmul(x, weight, flip_b=True), number=1, repeat=10)
+        return 2 * 2048 * 3072 * 768 / statistics.median(seconds)
 
 
 class Theirs:

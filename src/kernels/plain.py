@@ -7,6 +7,7 @@ Compiled code may hold tensors and plain tuples only: a NamedTuple silently stop
 from collections.abc import Callable, Sequence
 
 import mindspore as ms
+import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from ..config import HIDDEN_SCORE, SIGMOID_GELUS
@@ -30,6 +31,9 @@ class Kernels:
 
     def compile(self, function: Callable) -> Callable:
         return ms.jit(function)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return ms.from_numpy(np.ascontiguousarray(array))
 
     def differentiate(self, function: Callable, weights: Sequence[Parameter]) -> Callable:
         """A function that returns `function`'s value, and a gradient for each weight."""

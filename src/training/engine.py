@@ -22,7 +22,8 @@ class Engine:
     def __init__(self, network: nn.Cell, kernels: Kernels) -> None:
         self.network, self.kernels = network, kernels
         self.weights = named_weights(network.model)
-        kernels.hold(list(self.weights.values()))
+        self._held: list[Parameter] = []
+        self.hold(self.weights)
         model = network.model
 
         def scaled_loss(scale: Tensor, inputs: tuple) -> Tensor:
@@ -52,7 +53,7 @@ class Engine:
         loss: float = 0.0
         totals: Gradients = ()
         for inputs in passes:
-            part, gradients = self._differentiated(Tensor(np.float32(scale)), _tensors(inputs))
+            part, gradients = self._differentiated(Tensor(np.float32(scale)), self._tensors(inputs))
             loss += float(part) / scale
             totals = self._add(ms.mutable(totals), ms.mutable(gradients)) if totals else gradients
             del gradients  # or the next pass would hold three sets
@@ -63,16 +64,29 @@ class Engine:
 
     def outputs(self, inputs: tuple) -> list[np.ndarray]:
         self._set_training(False)
-        outputs = self._outputs(_tensors(inputs))
+        outputs = self._outputs(self._tensors(inputs))
         arrays = [output.asnumpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
         if not all(np.isfinite(array).all() for array in arrays):
             raise UserError("The model's outputs are not finite. Train it with a lower --learning_rate.")
         return arrays
 
+    def hold(self, parameters: dict[str, Parameter]) -> None:
+        """From now on, only the kernels and `restore` may change these."""
+        self._held += parameters.values()
+        self.kernels.hold(self._held)
+
     def restore(self, parameters: dict[str, Parameter], arrays: dict[str, np.ndarray]) -> None:
         for name, parameter in parameters.items():
             set_weight(parameter, arrays[name])
-        self.kernels.hold(list(self.weights.values()))
+        self.kernels.hold(self._held)
+
+    def _tensors(self, inputs: tuple) -> tuple:
+        """Nested arrays as tensors. Unless a tuple is `mutable`, jit compiles again for each new content."""
+
+        def convert(value: Any) -> Any:
+            return tuple(map(convert, value)) if isinstance(value, tuple) else self.kernels.tensor(value)
+
+        return ms.mutable(convert(inputs))
 
     def _set_training(self, training: bool) -> None:
         if self.network.training != training or self.network.model.training != training:
@@ -81,14 +95,3 @@ class Engine:
 
 def arrays_of(parameters: dict[str, Parameter]) -> dict[str, np.ndarray]:
     return {name: parameter.asnumpy() for name, parameter in parameters.items()}
-
-
-def _tensors(inputs: tuple) -> tuple:
-    """Nested arrays as tensors. Unless a tuple is `mutable`, jit compiles again for each new content."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(convert, value))
-        return ms.from_numpy(np.ascontiguousarray(value))
-
-    return ms.mutable(convert(inputs))

@@ -61,6 +61,7 @@ class Trainer:
             return optimizer(gradients, pace)
 
         self._apply = kernels.compile(apply)
+        self.engine.hold(optimizer.state())
         self._state = self.engine.weights | optimizer.state()
         self.progress = Progress()
         self._signals: list[int] = []

@@ -44,7 +44,7 @@ class Optimizer(nn.Cell):
     def pace(self, step: int, rate: float, gradient_factor: float) -> Tensor:
         """What changes from update to update, as a tensor, so that one compiled step serves them all."""
         unbias = (1 / (1 - beta ** (step + 1)) for beta in self.betas)
-        return Tensor(np.array([rate, gradient_factor, *unbias], np.float32))
+        return self.kernels.tensor(np.array([rate, gradient_factor, *unbias], np.float32))
 
     def construct(self, gradients: tuple[Tensor, ...], pace: Tensor) -> Tensor:
         for i in range(len(self.weights)):

@@ -30,6 +30,9 @@ class CpuKernels(Kernels):
     def compile(self, function: Callable) -> Callable:
         return function
 
+    def tensor(self, array: Array) -> Tensor:
+        return as_tensor(np.ascontiguousarray(array))
+
     def differentiate(self, function: Callable, weights: Sequence[Parameter]) -> Callable:
         differentiated = super().differentiate(function, weights)
 
@@ -258,7 +261,7 @@ class CpuKernels(Kernels):
     def _flat(self, weight: Parameter, *others: Tensor) -> list[Array]:
         """The weight, its bf16 copy (empty if it has none) and the others."""
         array = self.view(weight)
-        return [array.ravel(), self._products.copy_of(array).ravel(), *(view(other).ravel() for other in others)]
+        return [array.ravel(), self._products.copy_of(array).ravel(), *(self.view(other).ravel() for other in others)]
 
 
 def _numbers(pace: Tensor, constants: tuple[float, ...]) -> tuple[Array, Array, int]:
