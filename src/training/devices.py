@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import mindspore as ms
+import numpy as np
+import psutil
 
 from ..config import Settings
 from ..errors import UserError
@@ -70,3 +72,6 @@ def _reuse_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1):
             mallopt(option, value)
+        # NumPy asks for huge pages under a large array. This one is never touched, and leaves them to the whole heap.
+        with contextlib.suppress(MemoryError):
+            np.empty(psutil.virtual_memory().available // 2, np.uint8)
