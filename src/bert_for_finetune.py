@@ -42,12 +42,9 @@ class BertCLS(WithLoss):
         self, scores: Tensor, tags: Tensor, grid: Tensor, labels: Tensor, weights: Tensor, pick_weight: Tensor
     ) -> Tensor:
         if self.kind == "classes":
-            losses = self.kernels.label_loss(scores, labels.reshape(-1))
-        elif self.kind == "regression":
-            losses = ops.square(scores - labels).reshape(-1)
-        else:
-            losses = (ops.softplus(scores) - scores * labels).mean(1)
-        return (losses * weights).sum()
+            return self.kernels.total(self.kernels.label_loss(scores, labels.reshape(-1)), weights)
+        losses = ops.square(scores - labels) if self.kind == "regression" else ops.softplus(scores) - scores * labels
+        return self.kernels.total(losses, weights.reshape(-1, 1) / scores.shape[1])
 
 
 class BertNER(WithLoss):
@@ -57,10 +54,10 @@ class BertNER(WithLoss):
         self, scores: Tensor, tags: Tensor, grid: Tensor, labels: Tensor, weights: Tensor, pick_weight: Tensor
     ) -> Tensor:
         if self.model.crf is None:
-            return self.kernels.label_loss(scores, tags).sum() * pick_weight
+            return self.kernels.total(self.kernels.label_loss(scores, tags), pick_weight)
         rows = ops.maximum(grid, 0)  # [examples, words]
-        tag_grid = ops.select(grid >= 0, ops.gather(tags, rows, 0), grid)
-        return self.model.crf(self.kernels.gather(scores, rows), tag_grid).sum() * pick_weight
+        tag_grid = ops.select(grid >= 0, self.kernels.gather(tags, rows), grid)
+        return self.kernels.total(self.model.crf(self.kernels.gather(scores, rows), tag_grid), pick_weight)
 
 
 class BertSquad(WithLoss):
@@ -72,4 +69,5 @@ class BertSquad(WithLoss):
         logits = self.kernels.gather(scores, ops.maximum(grid, 0)).transpose(0, 2, 1)  # [examples, 2, picks]
         logits = logits + ops.expand_dims((grid < 0).astype(ms.float32), 1) * HIDDEN_SCORE
         log_probs = self.kernels.log_softmax(logits.reshape(-1, grid.shape[1]))
-        return (self.kernels.label_loss(log_probs, labels.reshape(-1)).reshape(-1, 2).mean(1) * weights).sum()
+        losses = self.kernels.label_loss(log_probs, labels.reshape(-1)).reshape(-1, 2)
+        return self.kernels.total(losses, weights.reshape(-1, 1) / 2)

@@ -95,11 +95,11 @@ class BertPretrainingLoss(nn.Cell):
         shares: Tensor | None = None,
     ) -> Tensor:
         weights = masked_lm_weights.astype(ms.float32).reshape(-1)
-        words = (self.kernels.label_loss(prediction_scores, masked_lm_ids.reshape(-1)) * weights).sum()
+        words = self.kernels.total(self.kernels.label_loss(prediction_scores, masked_lm_ids.reshape(-1)), weights)
         pairs = self.kernels.label_loss(seq_relationship_score, next_sentence_labels.reshape(-1))
         if shares is None:
             return words / ops.maximum(weights.sum(), 1e-5) + pairs.mean()
-        return words * shares[0] + pairs.sum() * shares[1]
+        return words * shares[0] + self.kernels.total(pairs, shares[1])
 
 
 class BertNetworkWithLoss(nn.Cell):

@@ -167,7 +167,7 @@ class BertLayer(nn.Cell):
         context = self.attention(x, mask, noise)
         if wanted is not None:  # from here on, no token looks at another
             x, context = self.kernels.gather(x, wanted), self.kernels.gather(context, wanted)
-            noise = ops.gather(noise, wanted, 0)
+            noise = self.kernels.gather(noise, wanted)
         x = self.attention_norm(self.attention_output(context), x, noise)
         return self.feed_forward_norm(self.feed_forward(x), x, noise)
 
@@ -207,6 +207,7 @@ class BertModel(nn.Cell):
         self, config: BertConfig, is_training: bool = False, *, kernels: Kernels = PLAIN, pooler: bool = True
     ) -> None:
         super().__init__()
+        self.kernels = kernels
         self.words = EmbeddingLookup(config, kernels)
         self.embeddings = EmbeddingPostprocessor(config, kernels)
         self.attention_mask = CreateAttentionMaskFromInputMask()
@@ -225,6 +226,6 @@ class BertModel(nn.Cell):
         else:
             position_ids, noise, firsts, picks = packing
             x = self.embeddings(token_type_ids, words, position_ids, noise)
-            x = self.encoder(x, mask, noise, ops.cat((firsts, picks)))[-1]
+            x = self.encoder(x, mask, noise, self.kernels.join(firsts, picks))[-1]
             first, sequence = x[: firsts.shape[0]], x[firsts.shape[0] :]
         return sequence, None if self.pooler is None else ops.tanh(self.pooler(first)), table

@@ -15,6 +15,7 @@ class _Head(nn.Cell):
 
     def __init__(self, config: BertConfig, outputs: int, kernels: Kernels) -> None:
         super().__init__()
+        self.kernels = kernels
         self.dropout = Dropout(config.hidden_dropout_prob, 3 * config.num_hidden_layers + 1, kernels)
         self.dense = Linear(config, config.hidden_size, outputs, kernels)
 
@@ -22,7 +23,7 @@ class _Head(nn.Cell):
         if packing is None:
             return self.dense(self.dropout(x))
         _, noise, firsts, picks = packing[:4]
-        noise = ops.gather(noise, firsts if pooled else picks, 0)
+        noise = self.kernels.gather(noise, firsts if pooled else picks)
         return self.dense(self.dropout(x, noise))
 
 
@@ -82,9 +83,9 @@ class BertNERModel(nn.Cell):
             tokens = self.bert(input_ids, token_type_id, input_mask)[0]
             order, spots = padded_order(input_mask)
             sequence = self.lstm(tokens.reshape(-1, tokens.shape[2]), order, spots).reshape(tokens.shape)
-        else:  # the LSTM reads every token, and the packing ends with its `order` and `spots`
-            position_ids, noise, firsts, _, order, spots = packing
-            everything = (position_ids, noise, firsts, ops.arange(input_ids.shape[0], dtype=ms.int32))
+        else:  # the LSTM reads every token, and the packing ends with their numbers, `order` and `spots`
+            position_ids, noise, firsts, _, tokens, order, spots = packing
+            everything = (position_ids, noise, firsts, tokens)
             sequence = self.lstm(self.bert(input_ids, token_type_id, input_mask, everything)[0], order, spots)
         logits = self.classifier(sequence, packing, False)
         if self.crf is None:

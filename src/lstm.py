@@ -16,6 +16,7 @@ class TwoWayLSTM(nn.Cell):
     def __init__(self, config: BertConfig, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.width = kernels, config.hidden_size // 2
+        self.direction = Tensor([[[0]], [[1]]], ms.int32)
         self.weight_ih, self.weight_hh = (
             Parameter(initializer(Normal(config.initializer_range), (2, 4 * self.width, inputs)))
             for inputs in (config.hidden_size, self.width)
@@ -31,10 +32,9 @@ class TwoWayLSTM(nn.Cell):
         """
         bias = (self.bias_ih + self.bias_hh).reshape(-1)
         both = self.kernels.linear(x, self.weight_ih.reshape(-1, x.shape[1]), bias).reshape(-1, 4 * self.width)
-        direction = ops.arange(2, dtype=ms.int32).reshape(2, 1, 1)
-        states = self.kernels.lstm(self.kernels.gather(both, 2 * order + direction), self.weight_hh)
+        states = self.kernels.lstm(self.kernels.gather(both, 2 * order + self.direction), self.weight_hh)
         flat = states.reshape(2, -1, self.width)  # [2, examples * steps, width]
-        return ops.cat((self.kernels.gather(flat[0], spots[0]), self.kernels.gather(flat[1], spots[1])), 1)
+        return self.kernels.join(self.kernels.gather(flat[0], spots[0]), self.kernels.gather(flat[1], spots[1]))
 
 
 def padded_order(input_mask: Tensor) -> tuple[Tensor, Tensor]:

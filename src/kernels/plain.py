@@ -58,6 +58,13 @@ class Kernels:
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:  # [n, width], [...] -> [..., width]
         return ops.gather(table, rows, 0)
 
+    def join(self, first: Tensor, second: Tensor) -> Tensor:  # along the last axis
+        return ops.cat((first, second), -1)
+
+    def total(self, values: Tensor, weights: Tensor) -> Tensor:
+        """The weighted sum. `weights` may be broadcast, and get no gradient."""
+        return (values * weights).sum()
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:  # [..., in], [out, in] -> [..., out]
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
         product = ops.MatMul(transpose_b=True)(rows, weight.astype(self.dtype))

@@ -123,7 +123,7 @@ class Tagging(Task):
         if not self.with_lstm:
             return batch.inputs
         order = packed_order(batch.packing, batch.pick_grid, batch.lengths, batch.longest)
-        return batch.ids, batch.mask, batch.types, (*batch.packing, *order)
+        return batch.ids, batch.mask, batch.types, (*batch.packing, np.arange(len(batch.ids), dtype=np.int32), *order)
 
     def encode(self, items: Sequence[TaggedText], training: bool) -> list[Encoded]:
         encoded, inexact = [], []

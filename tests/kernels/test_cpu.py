@@ -36,6 +36,9 @@ def sees(rows, queries, keys):
 ROWS = ms.Tensor(np.array([[3, 0, 3], [6, 3, 1]], np.int32))
 CASES = {
     "gather": (lambda k, table: k.gather(table, ROWS), [(7, 5)]),
+    "join": (lambda k, a, b: k.join(a, b), [(3, 5), (3, 2)]),
+    "total": (lambda k, x: k.total(x, ms.Tensor([[2.0], [-0.5]])).reshape(1), [(2, 7)]),
+    "label loss": (lambda k, x: k.label_loss(x, ms.Tensor([4, -1, 0], ms.int32)), [(3, 5)]),
     "linear": (lambda k, *xs: k.linear(*xs), [(3, 43, 131), (77, 131), (77,)]),
     "linear, one row": (lambda k, *xs: k.linear(*xs), [(1, 5), (1, 5), (1,)]),
     "erf gelu": (lambda k, x: k.gelu(x * 3, "gelu"), [(5, 67)]),

@@ -5,7 +5,7 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, nn, ops
+from mindspore import Parameter, Tensor, nn
 from numpy import float32 as f32
 from numpy import ndarray as Array
 
@@ -85,8 +85,13 @@ class CpuKernels(Kernels):
             return record(lambda: (forward()[0], lambda d_out: forward()[1](d_out)), inputs)
         return record(forward, inputs)
 
+    def gather(self, table: Tensor, rows: Tensor) -> Tensor:
+        if table.dtype == ms.int32:
+            return as_tensor(view(table).take(view(rows), 0))
+        return self._gather(table, rows)
+
     @differentiable(1)
-    def gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
+    def _gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
         if rows.min() < 0:
             raise IndexError(f"ids must not be negative, but one is {rows.min()}")
 
@@ -96,6 +101,18 @@ class CpuKernels(Kernels):
             return (d_table,)
 
         return table.take(rows, 0), backward
+
+    @differentiable(2)
+    def join(self, first: Array, second: Array) -> tuple[Array, Backward]:
+        def backward(d_out: Array) -> tuple[Array, ...]:
+            return tuple(part.copy() for part in np.split(d_out, [first.shape[-1]], -1))
+
+        return np.concatenate((first, second), -1), backward
+
+    @differentiable(1)
+    def total(self, values: Array, weights: Array) -> tuple[Array, Backward]:
+        weights = np.broadcast_to(weights, values.shape)
+        return np.array((values * weights).sum(), f32), lambda d_out: (weights * d_out,)
 
     @differentiable(3)
     def linear(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Backward]:
@@ -142,7 +159,8 @@ class CpuKernels(Kernels):
     def add_norm(
         self, x: Tensor, residual: Tensor | None, gamma: Tensor, beta: Tensor, eps: float, dropout: Dropout
     ) -> Tensor:
-        return self._add_norm(x, ops.zeros_like(x) if residual is None else residual, gamma, beta, eps, dropout)
+        residual = as_tensor(np.zeros(x.shape, f32)) if residual is None else residual
+        return self._add_norm(x, residual, gamma, beta, eps, dropout)
 
     @differentiable(4)
     def _add_norm(
@@ -220,6 +238,17 @@ class CpuKernels(Kernels):
             return (d_logits,)
 
         return out, backward
+
+    @differentiable(1)
+    def label_loss(self, log_probs: Array, labels: Array) -> tuple[Array, Backward]:
+        chosen, signs = (np.arange(len(labels)), np.maximum(labels, 0)), -(labels >= 0).astype(f32)
+
+        def backward(d_losses: Array) -> tuple[Array, ...]:
+            d_log_probs = np.zeros(log_probs.shape, f32)
+            d_log_probs[chosen] = signs * d_losses
+            return (d_log_probs,)
+
+        return signs * log_probs[chosen], backward
 
     @differentiable(4)
     def crf_loss(
