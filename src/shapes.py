@@ -1,5 +1,6 @@
 """The few shapes of a compiled step: examples share rows of one length, and the number of rows takes few values."""
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from .data.example import Examples
 
 _TRAINING_SHAPES = 4  # with two for inference, the gradient's norm and the update, a run compiles eight times
-_SAMPLED_BATCHES = 50
+_SAMPLED_EXAMPLES = 6400
 _LONGEST_WIDENED_ROW = 256  # attention takes memory in the square of the length
 _ATTENTION_PARITY = 4600  # the length at which Base's attention costs as much as the rest of a layer
 
@@ -24,15 +25,18 @@ class FixedShapes:
     @classmethod
     def for_training(cls, examples: Examples, batch_size: int, picked_share: float) -> "FixedShapes":
         """The row length and counts that cost least on a sample. Examples of over half a row leave gaps."""
-        drawn = np.random.default_rng(0).integers(len(examples), size=(_SAMPLED_BATCHES, batch_size))
+        drawn = np.random.default_rng(0).integers(
+            len(examples), size=(max(_SAMPLED_EXAMPLES // batch_size, 20), batch_size)
+        )
         batches = [np.array([len(examples.get(i, 0).ids) for i in batch[: len(examples)]]) for batch in drawn.tolist()]
         longest, choices = examples.longest, []
         shortest = -(-longest // 16) * 16
         for length in range(shortest, max(shortest, _LONGEST_WIDENED_ROW) + 1, 16):
             needed = np.array([_first_fit(lengths, length)[1] for lengths in batches])
-            counts = np.unique(np.quantile(needed, (0.5, 0.85, 1), method="higher"))
-            cost = counts[np.searchsorted(counts, needed)].sum() * length * (1 + length / _ATTENTION_PARITY)
-            choices.append((cost, length, counts.tolist()))
+            *fewer, most = np.unique(needed).tolist()
+            for smaller in itertools.combinations(fewer, min(len(fewer), _TRAINING_SHAPES - 2)):  # one is held back
+                rows = np.array([*smaller, most])[np.searchsorted(smaller, needed)].sum()
+                choices.append((rows * length * (1 + length / _ATTENTION_PARITY), length, [*smaller, most]))
         _, length, row_counts = min(choices)
         return cls(batch_size, longest, length, picked_share, _TRAINING_SHAPES, row_counts)
 

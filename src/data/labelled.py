@@ -81,7 +81,7 @@ def _with_switches_joined(source: Source, table: Table, label: str) -> Table:
         return table
     rows = []
     for place, cells in table.rows:
-        states = {name: SWITCHES.get(cells.get(name, "").lower().removesuffix(".0")) for name in switches}
+        states = {name: _switch(cells.get(name, "")) for name in switches}
         if unclear := [name for name, state in states.items() if state is None]:
             if any(cells.values()):
                 source.reject(place, f"column {unclear[0]} must hold 0 or 1, not {cells.get(unclear[0], '')!r}")
@@ -92,6 +92,11 @@ def _with_switches_joined(source: Source, table: Table, label: str) -> Table:
     for name in set(switches).difference(*(json.loads(row.cells[label]) for row in rows)):
         log.warning("%s: no row has the label %s", table.path, name)
     return Table(table.path, (*header, label), rows)
+
+
+def _switch(cell: str) -> bool | None:
+    number = to_number(cell)
+    return SWITCHES.get(cell.lower() if number is None else f"{number:g}")
 
 
 def _rows(source: Source, table: Table, columns: Columns, need_labels: bool) -> list[LabelledText]:
