@@ -74,4 +74,4 @@ def _reuse_freed_memory() -> None:
             mallopt(option, value)
         # NumPy asks for huge pages under a large array. This one is never touched, and leaves them to the whole heap.
         with contextlib.suppress(MemoryError):
-            np.empty(psutil.virtual_memory().available // 2, np.uint8)
+            np.empty(min(2**33, psutil.virtual_memory().available // 2), np.uint8)
