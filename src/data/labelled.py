@@ -79,17 +79,19 @@ def _with_switches_joined(source: Source, table: Table, label: str) -> Table:
     switches = () if find_columns(table, [label]) else find_columns(table, label.split(","))
     if not switches:
         return table
-    rows = []
+    rows, unused = [], set(switches)
     for place, cells in table.rows:
         states = {name: _switch(cells.get(name, "")) for name in switches}
         if unclear := [name for name, state in states.items() if state is None]:
             if any(cells.values()):
                 source.reject(place, f"column {unclear[0]} must hold 0 or 1, not {cells.get(unclear[0], '')!r}")
         else:
-            rows.append(Row(place, cells | {label: json.dumps([name for name in switches if states[name]])}))
+            on = [name for name in switches if states[name]]
+            unused.difference_update(on)
+            rows.append(Row(place, cells | {label: json.dumps(on)}))
     # The others keep their numbers, and no switch can be taken for a text.
     header = (f"{name} (a label)" if name in switches else name for name in table.header)
-    for name in set(switches).difference(*(json.loads(row.cells[label]) for row in rows)):
+    for name in unused:
         log.warning("%s: no row has the label %s", table.path, name)
     return Table(table.path, (*header, label), rows)
 
