@@ -31,13 +31,7 @@ FLOP_A_TOKEN = 6 * 12 * 12 * 768**2  # of Base's products with weights, forward 
 
 class Ours:
     def __init__(self, case, options):
-        from src.cli import parse
-        from src.tasks.run import Run
-        from src.tasks.start import start
-        from src.training.run_folder import RunFolder
-
-        settings = parse([*case.arguments(options.data), f"--precision={options.precision}"])
-        self.run = Run(start(settings), RunFolder("unwritten", {}))
+        self.run = case.begin(options.data, f"--precision={options.precision}")
         self.trainer = self.run.trainer()
 
     def likeness(self):
@@ -55,12 +49,13 @@ class Ours:
 
     def product_rate(self):
         """FLOP/s of one of Base's products, in the median of ten tries."""
+        from src.kernels.cpu.numerics import THREADS
         from src.kernels.cpu.onednn import matmul
         from src.kernels.cpu.products import Products
 
         operand, rng = Products(self.run.engine.kernels.precision).operand, np.random.default_rng(0)
         x, weight = (operand(rng.standard_normal((rows, 768), np.float32)) for rows in (2048, 3072))
-        seconds = timeit.repeat(lambda: matmul(x, weight, flip_b=True), number=1, repeat=10)
+        seconds = timeit.repeat(lambda: matmul(x, weight, False, True, THREADS), number=1, repeat=10)
         return 2 * 2048 * 3072 * 768 / statistics.median(seconds)
 
 

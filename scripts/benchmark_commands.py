@@ -44,21 +44,12 @@ def report(name, ours, theirs):
     print_row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.2f}×")
 
 
-def begin(case, data, scratch):
-    from src.cli import parse
-    from src.tasks.run import Run
-    from src.tasks.start import start
-    from src.training.run_folder import RunFolder
-
-    return Run(start(parse(case.arguments(data))), RunFolder(str(scratch), {}))
-
-
 def evaluation(data, scratch):
     """Ours goes from text to scores. The peer only runs the model, on batches of 32 sorted by length."""
     from scripts import peer
 
     def evaluate(name, case, count):
-        run = begin(case, data, scratch)
+        run = case.begin(data, folder=scratch)
         task, items = run.task, run.begun.data["train"]
         spread = range(0, len(items), len(items) // count)[:count]
         items = [items[i] if isinstance(items, list) else items.get(i, 0) for i in spread]
@@ -79,7 +70,7 @@ def storage(data, scratch):
     from scripts import peer
     from src.tasks.network import Network, open_folder
 
-    run = begin(MRPC, data, scratch)
+    run = MRPC.begin(data, folder=scratch)
     ours, theirs = run.trainer(), peer.Trainer(peer.twin(run, scratch / "twin"), True)
     theirs.update(ours.updates.draw(0)[0][:2], ours.update()["learning_rate"])
     folder, state = scratch / "theirs", scratch / "optimizer.pt"

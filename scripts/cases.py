@@ -18,6 +18,15 @@ class Case(NamedTuple):
     def arguments(self, data):
         return [self.command, f"--model={self.model}", f"--train_file={data / self.file}", *self.flags.split()]
 
+    def begin(self, data, *flags, folder="unwritten"):
+        """Its run, before any update. The imports are here so that the peer's process goes without MindSpore."""
+        from src.cli import parse
+        from src.tasks.run import Run
+        from src.tasks.start import start
+        from src.training.run_folder import RunFolder
+
+        return Run(start(parse([*self.arguments(data), *flags])), RunFolder(str(folder), {}))
+
 
 MRPC, WIKITEXT = Case("classifier", "glue/MRPC/train.tsv"), Case("pretrain", "wikitext2_raw/test.txt")
 CLUENER, WNUT = Case("ner", "cluener/train.json", model=CHINESE), Case("ner", "wnut17/train.conll")

@@ -151,12 +151,13 @@ def test_a_nan_is_not_lost(precision):
     assert np.isnan(kernels.log_softmax(kernels.gelu(x, "gelu")).asnumpy()[5]).all()
 
 
-@pytest.mark.parametrize("grid", [(1, 1), (4, 8), (32, 1)])
-def test_products_are_right_however_many_threads_share_them(grid):
-    a, b = (x.asnumpy() for x in normal((19, 33), (5, 33)))
-    c = np.full((19, 5), np.nan, np.float32)
-    assert onednn._multiply_tiles(a, b, c, False, True, *grid) == 0
-    assert_allclose(c, a @ b.T, atol=1e-5)
+@pytest.mark.parametrize("threads", [1, 3, 6, 32])
+@pytest.mark.parametrize("rows, depth, columns", [(19, 33, 5), (3, 1031, 211), (401, 517, 3), (130, 67, 140)])
+def test_products_are_right_however_many_threads_share_them(threads, rows, depth, columns):
+    x, weight, d_out = (t.asnumpy() for t in normal((rows, depth), (columns, depth), (rows, columns)))
+    got = onednn.matmul(x, weight, False, True, threads), *onednn.matmul_backward(d_out, x, weight, threads)
+    for ours, theirs in zip(got, (x @ weight.T, d_out @ weight, d_out.T @ x), strict=True):
+        assert distance(ours, theirs) < 5e-6
 
 
 @needs_bf16

@@ -1,33 +1,37 @@
 """The passes around a matrix product: bias, GELU and the change to and from operands. All are [rows, width].
 
-A backward pass also sums the bias's gradient, into one row of `sums` for each thread.
+`dtype` is that of an operand, and `parts` the number of threads.
 """
 
 import numpy as np
 from numba import prange
 from numpy import float32 as f32
 
-from .numerics import copy, exp, inner, narrow, own_zeros, parallel, share, sigmoid, widen
+from .numerics import added_up, copy, empty, exp, inner, narrow, own_zeros, parallel, share, sigmoid, widen
 
 
 @parallel
-def add_bias(x: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+def operand(x: np.ndarray, bias: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
+    out = empty(x.shape, dtype)
     for i in prange(len(x)):
-        for j in range(len(bias)):
-            out[i, j] = narrow(x[i, j] + bias[j], out)
+        for j in range(x.shape[1]):
+            out[i, j] = narrow(x[i, j] if bias is None else x[i, j] + bias[j], out)
+    return out
 
 
 @parallel
-def add_bias_in_place(x: np.ndarray, bias: np.ndarray) -> None:  # add_bias(x, bias, x) would not vectorise
+def add_bias(x: np.ndarray, bias: np.ndarray) -> None:
     for i in prange(len(x)):
         for j in range(len(bias)):
             x[i, j] += bias[j]
 
 
 @parallel
-def bias_backward(d_out: np.ndarray, d_x: np.ndarray, sums: np.ndarray) -> None:
-    for part in prange(len(sums)):
-        start, end = share(len(d_out), part, len(sums))
+def bias_backward(d_out: np.ndarray, dtype: np.dtype, parts: int) -> tuple[np.ndarray, np.ndarray]:
+    """`d_out` as an operand, and the bias's gradient."""
+    d_x, sums = empty(d_out.shape, dtype), empty((parts, d_out.shape[1]), f32)
+    for part in prange(parts):
+        start, end = share(len(d_out), part, parts)
         total = own_zeros(sums.shape[1])
         for i in range(start, end):
             source, target = d_out[i], d_x[i]
@@ -35,6 +39,7 @@ def bias_backward(d_out: np.ndarray, d_x: np.ndarray, sums: np.ndarray) -> None:
                 total[j] += source[j]
                 target[j] = narrow(source[j], target)
         copy(total, sums[part])
+    return d_x, added_up(sums)
 
 
 @inner
@@ -55,8 +60,12 @@ def _sigmoid_gelu(x: f32, linear: f32, cubic: f32) -> tuple[f32, f32]:
 
 
 @parallel
-def gelu_forward(x: np.ndarray, bias: np.ndarray, linear: f32, cubic: f32, out: np.ndarray, slope: np.ndarray) -> None:
-    """GELU(x + bias) and its slope; the erf form if `linear` is 0."""
+def gelu_forward(
+    x: np.ndarray, bias: np.ndarray, form: tuple[float, float], dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """GELU(x + bias) and its slope. `form` is one of SIGMOID_GELUS, or zeros for the erf form."""
+    out, slope = empty(x.shape, dtype), empty(x.shape, dtype)
+    linear, cubic = f32(form[0]), f32(form[1])
     for i in prange(len(x)):
         if linear == 0:
             for j in range(len(bias)):
@@ -66,13 +75,15 @@ def gelu_forward(x: np.ndarray, bias: np.ndarray, linear: f32, cubic: f32, out: 
             for j in range(len(bias)):
                 value, change = _sigmoid_gelu(x[i, j] + bias[j], linear, cubic)
                 out[i, j], slope[i, j] = narrow(value, out), narrow(change, slope)
+    return out, slope
 
 
 @parallel
-def gelu_backward(d_out: np.ndarray, slope: np.ndarray, sums: np.ndarray) -> None:
-    """Turns `slope` into the input's gradient."""
-    for part in prange(len(sums)):
-        start, end = share(len(d_out), part, len(sums))
+def gelu_backward(d_out: np.ndarray, slope: np.ndarray, parts: int) -> np.ndarray:
+    """Turns `slope` into the input's gradient, and returns the bias's."""
+    sums = empty((parts, d_out.shape[1]), f32)
+    for part in prange(parts):
+        start, end = share(len(d_out), part, parts)
         total = own_zeros(sums.shape[1])
         for i in range(start, end):
             source, target = d_out[i], slope[i]
@@ -81,10 +92,12 @@ def gelu_backward(d_out: np.ndarray, slope: np.ndarray, sums: np.ndarray) -> Non
                 total[j] += gradient
                 target[j] = narrow(gradient, target)
         copy(total, sums[part])
+    return added_up(sums)
 
 
 @parallel
-def gather_backward(d_out: np.ndarray, rows: np.ndarray, d_table: np.ndarray, parts: int) -> None:
+def gather_backward(d_out: np.ndarray, rows: np.ndarray, table_rows: int, parts: int) -> np.ndarray:
+    d_table = empty((table_rows, d_out.shape[1]), f32)
     for part in prange(parts):  # each thread owns some rows of the table, so none collide
         start, end = share(len(d_table), part, parts)
         own = d_table[start:end].reshape(-1)
@@ -95,3 +108,4 @@ def gather_backward(d_out: np.ndarray, rows: np.ndarray, d_table: np.ndarray, pa
                 source, target = d_out[i], d_table[rows[i]]
                 for j in range(len(source)):
                     target[j] += source[j]
+    return d_table

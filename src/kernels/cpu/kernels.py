@@ -1,6 +1,7 @@
 """Each operation's fast form: which products and fused loops make its forward, and which its backward."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import mindspore as ms
@@ -13,7 +14,7 @@ from ...config import HIDDEN_SCORE, SIGMOID_GELUS
 from ..plain import Dropout, Kernels
 from . import attention, crf, dense, lstm, norm, update
 from .autodiff import Backward, as_tensor, chained, differentiable, record, view
-from .numerics import THREADS, empty
+from .numerics import THREADS
 from .onednn import matmul
 from .products import Products, as_rows
 
@@ -64,10 +65,8 @@ class CpuKernels(Kernels):
         return self._products.multiply(self._products.operand(x), weight)
 
     def _through_bias(self, d_out: Array, product_backward: Backward) -> tuple[Array, ...]:
-        d_out = as_rows(d_out)
-        d_product, sums = empty(d_out.shape, self._products.dtype), _sums(d_out)
-        dense.bias_backward(d_out, d_product, sums)
-        return (*product_backward(d_product), sums.sum(0))
+        d_product, d_bias = dense.bias_backward(as_rows(d_out), self._products.dtype, THREADS)
+        return (*product_backward(d_product), d_bias)
 
     # The network
 
@@ -94,13 +93,7 @@ class CpuKernels(Kernels):
     def _gather(self, table: Array, rows: Array) -> tuple[Array, Backward]:
         if rows.min() < 0:
             raise IndexError(f"ids must not be negative, but one is {rows.min()}")
-
-        def backward(d_out: Array) -> tuple[Array, ...]:
-            d_table = empty(table.shape)
-            dense.gather_backward(as_rows(d_out), rows.ravel(), d_table, THREADS)
-            return (d_table,)
-
-        return table.take(rows, 0), backward
+        return table.take(rows, 0), lambda d: (dense.gather_backward(as_rows(d), rows.ravel(), len(table), THREADS),)
 
     @differentiable(2)
     def join(self, first: Array, second: Array) -> tuple[Array, Backward]:
@@ -117,12 +110,12 @@ class CpuKernels(Kernels):
     @differentiable(3)
     def linear(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Backward]:
         out, backward = self._product(x, weight)
-        dense.add_bias_in_place(out, bias)
+        dense.add_bias(out, bias)
         return out.reshape(*x.shape[:-1], -1), lambda d_out: self._through_bias(d_out, backward)
 
     @differentiable(1)
     def gelu(self, x: Array, form: str) -> tuple[Array, Backward]:
-        out, slope = _gelu(as_rows(x), np.zeros(x.shape[-1], f32), form, f32)
+        out, slope = _gelu(as_rows(x), np.zeros(x.shape[-1], f32), form, np.dtype(f32))
         return out.reshape(x.shape), lambda d_out: (as_rows(d_out) * slope,)
 
     @differentiable(5)
@@ -132,13 +125,12 @@ class CpuKernels(Kernels):
         wide, up_backward = self._product(x, up)
         active, slope = _gelu(wide, up_bias, form, self._products.dtype)
         out, down_backward = self._products.multiply(active, down)
-        dense.add_bias_in_place(out, down_bias)
+        dense.add_bias(out, down_bias)
 
         def backward(d_out: Array) -> tuple[Array, ...]:
             d_active, d_down, d_down_bias = self._through_bias(d_out, down_backward)
-            sums = _sums(slope)
-            dense.gelu_backward(d_active, slope, sums)
-            return (*up_backward(slope), sums.sum(0), d_down, d_down_bias)
+            d_up_bias = dense.gelu_backward(d_active, slope, THREADS)
+            return (*up_backward(slope), d_up_bias, d_down, d_down_bias)
 
         return out.reshape(x.shape), backward
 
@@ -148,13 +140,7 @@ class CpuKernels(Kernels):
     @differentiable(1)
     def _dropout(self, x: Array, dropout: Dropout) -> tuple[Array, Backward]:
         draw = _draw(dropout, x)
-
-        def drop(values: Array) -> Array:
-            out = empty(values.shape)
-            norm.dropout(as_rows(values), *draw, as_rows(out))
-            return out
-
-        return drop(x), lambda d_out: (drop(d_out),)
+        return norm.dropout(as_rows(x), *draw).reshape(x.shape), lambda d_out: (norm.dropout(as_rows(d_out), *draw),)
 
     def add_norm(
         self, x: Tensor, residual: Tensor | None, gamma: Tensor, beta: Tensor, eps: float, dropout: Dropout
@@ -166,16 +152,9 @@ class CpuKernels(Kernels):
     def _add_norm(
         self, x: Array, residual: Array, gamma: Array, beta: Array, eps: float, dropout: Dropout
     ) -> tuple[Array, Backward]:
-        out, draw = empty(x.shape), _draw(dropout, x)
-        x, residual = as_rows(x), as_rows(residual)
-        norm.add_norm_forward(x, residual, gamma, beta, f32(eps), *draw, as_rows(out))
-
-        def backward(d_out: Array) -> tuple[Array, ...]:
-            d_x, d_residual, d_gammas, d_betas = outputs = empty(x.shape), empty(x.shape), _sums(x), _sums(x)
-            norm.add_norm_backward(as_rows(d_out), x, residual, gamma, f32(eps), *draw, *outputs)
-            return d_x, d_residual, d_gammas.sum(0), d_betas.sum(0)
-
-        return out, backward
+        inputs, draw = (as_rows(x), as_rows(residual), gamma), (f32(eps), *_draw(dropout, x))
+        out = norm.add_norm_forward(*inputs, beta, *draw).reshape(x.shape)
+        return out, lambda d_out: norm.add_norm_backward(as_rows(d_out), *inputs, *draw, THREADS)
 
     def attention(
         self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, heads: int, dropout: Dropout,
@@ -194,50 +173,41 @@ class CpuKernels(Kernels):
         if offsets[-1] != len(as_rows(x)):
             raise ValueError(f"a mask of shape {mask.shape} does not fit tokens of shape {x.shape[:-1]}")
         product, product_backward = self._product(x, weight)
-        qkv, context = empty(product.shape, self._products.dtype), empty(x.shape)
-        dense.add_bias(product, bias, qkv)
         distances = None if relative is None else self._products.weight_operand(relative)
-        inputs = (qkv, distances, offsets, penalty, heads, *_draw(dropout, x))
-        attention.attention_forward(*inputs, as_rows(context), THREADS)
+        inputs, draw = (dense.operand(product, bias, self._products.dtype), distances, offsets), _draw(dropout, x)
+        context, saved = attention.attention_forward(*inputs, penalty, heads, *draw, not self._products.frozen, THREADS)
 
         def backward(d_context: Array) -> tuple[Array, ...]:
-            d_qkv = empty(qkv.shape)
             d_distances = np.zeros(THREADS if relative is None else (THREADS, *relative.shape), f32)
-            attention.attention_backward(self._products.operand(d_context), *inputs, d_qkv, d_distances)
-            return (*self._through_bias(d_qkv, product_backward), d_distances.sum(0))
+            d_qkv = attention.attention_backward(
+                self._products.operand(d_context), *inputs, saved, draw[0], d_distances
+            )
+            return (*self._through_bias(d_qkv, product_backward), *([] if relative is None else [d_distances.sum(0)]))
 
-        return context, backward
+        return context.reshape(x.shape), backward
 
     @differentiable(2)
     def lstm(self, inputs: Array, weight: Array) -> tuple[Array, Backward]:
         directions, examples, steps, _ = inputs.shape
         width, parts = weight.shape[2], -(-THREADS // directions)
         gates, weight = inputs.copy(), self._products.weight_operand(weight).reshape(weight.shape)
-        out, cells = (
-            empty((directions, examples, steps, width)),
-            np.zeros((directions, examples, steps + 1, width), f32),
-        )
+        out = np.empty((directions, examples, steps, width), f32)
+        cells = np.zeros((directions, examples, steps + 1, width), f32)
         previous = np.zeros(out.shape, weight.dtype)
         lstm.lstm_forward(gates, weight, cells, previous, out, parts)
 
         def backward(d_out: Array) -> tuple[Array, ...]:
-            operand = empty(gates.shape, weight.dtype)
+            operand = np.empty(gates.shape, weight.dtype)
             lstm.lstm_backward(d_out, gates, weight, cells, operand, parts)
-            return gates, np.stack([matmul(as_rows(d), as_rows(h), flip_a=True) for d, h in zip(operand, previous)])
+            d_weights = [matmul(as_rows(d), as_rows(h), True, False, THREADS) for d, h in zip(operand, previous)]
+            return gates, np.stack(d_weights)
 
         return out, backward
 
     @differentiable(1)
     def log_softmax(self, logits: Array) -> tuple[Array, Backward]:
-        out = empty(logits.shape)
-        norm.log_softmax_forward(logits, out)
-
-        def backward(d_out: Array) -> tuple[Array, ...]:
-            d_logits = empty(out.shape)
-            norm.log_softmax_backward(d_out, out, d_logits)
-            return (d_logits,)
-
-        return out, backward
+        out = norm.log_softmax_forward(logits)
+        return out, lambda d_out: (norm.log_softmax_backward(d_out, out),)
 
     @differentiable(1)
     def label_loss(self, log_probs: Array, labels: Array) -> tuple[Array, Backward]:
@@ -293,18 +263,15 @@ class CpuKernels(Kernels):
         return [array.ravel(), self._products.copy_of(array).ravel(), *(self.view(other).ravel() for other in others)]
 
 
+_as_array = cache(lambda constants: np.array(constants, f32))
+
+
 def _numbers(pace: Tensor, constants: tuple[float, ...]) -> tuple[Array, Array, int]:
-    return view(pace), np.array(constants, f32), THREADS
+    return view(pace), _as_array(constants), THREADS
 
 
-def _sums(x: Array) -> Array:
-    return np.zeros((THREADS, x.shape[1]), f32)
-
-
-def _gelu(x: Array, bias: Array, form: str, dtype: type) -> tuple[Array, Array]:
-    out, slope = empty(x.shape, dtype), empty(x.shape, dtype)
-    dense.gelu_forward(x, bias, *map(f32, SIGMOID_GELUS.get(form, (0, 0))), out, slope)
-    return out, slope
+def _gelu(x: Array, bias: Array, form: str, dtype: np.dtype) -> tuple[Array, Array]:
+    return dense.gelu_forward(x, bias, SIGMOID_GELUS.get(form, (0.0, 0.0)), dtype)
 
 
 def _draw(dropout: Dropout, x: Array) -> tuple[f32, int, Array]:

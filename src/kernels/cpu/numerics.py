@@ -3,7 +3,6 @@
 An "operand" is an array that enters a matrix product: float32, or bf16 held as uint16.
 """
 
-import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -37,11 +36,16 @@ def parallel(function: Callable) -> Any:
     return serial(function, parallel=True)
 
 
-def empty(shape: tuple[int, ...], dtype: Any = f32) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
+@serial
+def empty(shape: tuple[int, int], dtype: Any) -> np.ndarray:
+    """A matrix that starts on a cache line, so that no vector load straddles two.
+
+    The loops make their own outputs with it. A product leaves the caches cold, and Python is slow then.
+    """
+    size = shape[0] * shape[1]
+    memory = np.empty(size + 64, dtype)
+    start = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
+    return memory[start : start + size].reshape(shape)
 
 
 @inner
@@ -60,6 +64,16 @@ def own_zeros(size: int) -> np.ndarray:
 def copy(source: np.ndarray, target: np.ndarray) -> None:  # numba's slice assignment does not vectorise
     for j in range(len(source)):
         target[j] = source[j]
+
+
+@inner
+def added_up(sums: np.ndarray) -> np.ndarray:
+    """[threads, width] -> [width]."""
+    total = own_zeros(sums.shape[1])
+    for part in range(len(sums)):
+        for j in range(len(total)):
+            total[j] += sums[part, j]
+    return total
 
 
 def widen(value: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 from numpy import float32 as f32
 
-from .numerics import THREADS, empty, parallel, share
+from .numerics import empty, inner, parallel, share
 
 _SYMBOLS = {numba.float32: "dnnl_sgemm", numba.uint16: "dnnl_gemm_bf16bf16f32"}
 _PATH = Path(mindspore.__file__).parent / "lib" / "libdnnl.so.3"
@@ -21,7 +21,6 @@ AVAILABLE = all(hasattr(LIBRARY, symbol) for symbol in _SYMBOLS.values())
 
 _AVX512_CORE_BF16 = 0xE7  # dnnl_cpu_isa_t is a bit mask; later instruction sets include these bits
 _SMALL_PRODUCT = 500_000  # multiplications that are not worth waking a thread for
-_GRIDS = [(rows, THREADS // rows) for rows in range(1, THREADS + 1) if THREADS % rows == 0]
 
 
 def link(symbol: str, signature: Any) -> Any:
@@ -58,29 +57,52 @@ def _gemm(a: Any, b: Any, c: Any, flip_a: Any, flip_b: Any, keep: Any = 0) -> Ca
     return run
 
 
-def matmul(a: np.ndarray, b: np.ndarray, flip_a: bool = False, flip_b: bool = False) -> np.ndarray:
-    """The float32 product of two operands, on all cores."""
-    rows, depth = a.shape[::-1] if flip_a else a.shape
-    columns = b.shape[0] if flip_b else b.shape[1]
-    # A thread repacks its rows of a and its columns of b, so the squarest tiles cost least.
-    grids = _GRIDS if rows * columns * depth > _SMALL_PRODUCT else [(1, 1)]
-    grid = min(grids, key=lambda grid: rows / grid[0] + columns / grid[1])
-    c = empty((rows, columns))
-    if _multiply_tiles(a, b, c, flip_a, flip_b, *grid):
+@inner
+def _multiply_tile(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, flip_a: bool, flip_b: bool, tile: int, tiles: int
+) -> int:
+    """A thread repacks its rows of a and its columns of b, so the squarest tiles cost least."""
+    rows, columns = c.shape
+    down = 1
+    for count in range(2, tiles + 1):
+        if tiles % count == 0 and rows / count + columns * count / tiles < rows / down + columns * down / tiles:
+            down = count
+    across = tiles // down
+    top, bottom = share(rows, np.int64(tile) // across, down)
+    left, right = share(columns, np.int64(tile) % across, across)
+    if top == bottom or left == right:
+        return 0
+    own_a, own_b = a[:, top:bottom] if flip_a else a[top:bottom, :], b[left:right, :] if flip_b else b[:, left:right]
+    return gemm(own_a, own_b, c[top:bottom, left:right], flip_a, flip_b)
+
+
+@inner
+def _check(failures: int) -> None:
+    if failures:
         raise MemoryError("oneDNN could not run a matrix product")
+
+
+@parallel
+def matmul(a: np.ndarray, b: np.ndarray, flip_a: bool, flip_b: bool, threads: int) -> np.ndarray:
+    """The float32 product of two operands."""
+    c = empty((a.shape[1] if flip_a else len(a), len(b) if flip_b else b.shape[1]), f32)
+    tiles, failures = threads if a.size * c.shape[1] > _SMALL_PRODUCT else 1, 0
+    for tile in numba.prange(tiles):
+        failures += _multiply_tile(a, b, c, flip_a, flip_b, tile, tiles)
+    _check(failures)
     return c
 
 
 @parallel
-def _multiply_tiles(
-    a: np.ndarray, b: np.ndarray, c: np.ndarray, flip_a: bool, flip_b: bool, down: int, across: int
-) -> int:
-    failures = 0
-    for tile in numba.prange(down * across):
-        top, bottom = share(c.shape[0], np.int64(tile) // across, down)
-        left, right = share(c.shape[1], np.int64(tile) % across, across)
-        if top < bottom and left < right:
-            rows = a[:, top:bottom] if flip_a else a[top:bottom, :]
-            columns = b[left:right, :] if flip_b else b[:, left:right]
-            failures += gemm(rows, columns, c[top:bottom, left:right], flip_a, flip_b)
-    return failures
+def matmul_backward(
+    d_out: np.ndarray, x: np.ndarray, weight: np.ndarray, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients of x @ weight.T. They cost the same, so each takes half the threads, and tiles twice the size."""
+    d_x, d_weight = empty(x.shape, f32), empty(weight.shape, f32)
+    tiles, failures = threads if threads % 2 else threads // 2, 0
+    for job in numba.prange(2 * tiles):
+        which, tile = divmod(np.int64(job), tiles)
+        b, c = (x, d_weight) if which else (weight, d_x)
+        failures += _multiply_tile(d_out, b, c, which == 1, False, tile, tiles)
+    _check(failures)
+    return d_x, d_weight

@@ -3,63 +3,56 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy import float32 as f32
 from numpy import ndarray as Array
 
+from . import dense
 from .autodiff import Backward
-from .dense import add_bias
-from .numerics import empty
-from .onednn import matmul
+from .numerics import THREADS
+from .onednn import matmul, matmul_backward
 from .packed import MOST_ROWS, PackedWeight
 
 _NO_COPY = np.empty(0, np.uint16)
 
 
 def as_rows(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
 
 
 class Products:
-    """Only `held` weights keep a copy. They go by address, which cannot be reused while they are kept alive here."""
+    """Only `held` weights keep a copy. They go by `id`, which cannot be reused while they are kept alive here."""
 
     def __init__(self, precision: str, held: Iterable[Array] = ()) -> None:
-        self.dtype = np.uint16 if precision == "bf16" else f32
+        self._narrows = precision == "bf16"
+        self.dtype: np.dtype = np.dtype(np.uint16 if self._narrows else np.float32)
         self.frozen = False  # the held weights will not change, so there will be no backward pass
-        self._held = {array.ctypes.data: array for array in held} if precision == "bf16" else {}
+        self._held = {id(array): array for array in held if self._narrows}
         self._copies: dict[int, Array] = {}
         self._packed: dict[int, PackedWeight] = {}
 
     def operand(self, x: Array) -> Array:
         """x as a bf16 or float32 matrix."""
-        x = as_rows(x)
-        if self.dtype is f32:
-            return x
-        copy = empty(x.shape, self.dtype)
-        add_bias(x, np.zeros(x.shape[1], f32), copy)
-        return copy
+        return dense.operand(as_rows(x), None, self.dtype) if self._narrows else as_rows(x)
 
     def weight_operand(self, weight: Array) -> Array:
-        address = weight.ctypes.data
-        if address not in self._held:
+        if id(weight) not in self._held:
             return self.operand(weight)
-        if address not in self._copies:
-            self._copies[address] = self.operand(weight)
-        return self._copies[address]
+        if id(weight) not in self._copies:
+            self._copies[id(weight)] = self.operand(weight)
+        return self._copies[id(weight)]
 
     def copy_of(self, weight: Array) -> Array:
         """For the optimizer to keep current; empty if the weight has none."""
-        return self._copies.get(weight.ctypes.data, _NO_COPY)
+        return self._copies.get(id(weight), _NO_COPY)
 
     def multiply(self, x: Array, weight: Array) -> tuple[Array, Backward]:
         """x @ weight.T for an operand x. Backward takes an operand too, and gives (d_x, d_weight)."""
-        if self.frozen and len(x) <= MOST_ROWS and len(weight) % 64 == 0 and weight.ctypes.data in self._held:
+        if self.frozen and len(x) <= MOST_ROWS and len(weight) % 64 == 0 and id(weight) in self._held:
             return self._pack(weight).multiply(x), lambda d: ()
         weight = self.weight_operand(weight)
-        return matmul(x, weight, flip_b=True), lambda d: (matmul(d, weight), matmul(d, x, flip_a=True))
+        return matmul(x, weight, False, True, THREADS), lambda d: matmul_backward(d, x, weight, THREADS)
 
     def _pack(self, weight: Array) -> PackedWeight:
-        address = weight.ctypes.data
-        if address not in self._packed:
-            self._packed[address] = PackedWeight(self.weight_operand(weight))
-            del self._copies[address]  # only long batches would need it
-        return self._packed[address]
+        if id(weight) not in self._packed:
+            self._packed[id(weight)] = PackedWeight(self.weight_operand(weight))
+            del self._copies[id(weight)]  # only long batches would need it
+        return self._packed[id(weight)]
