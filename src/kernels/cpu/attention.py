@@ -3,7 +3,7 @@
 qkv is [tokens, 3 * hidden]; example e spans offsets[e]:offsets[e + 1]. `penalty` is added to the scores:
 [examples, 1 or length, length], or empty when every token sees its whole example.
 `relative` is NEZHA's table of distances; numba leaves its branches out when it is None.
-Forward saves the probabilities as operands: scaled as dropout scales them, and negated where it dropped them.
+Backward computes the probabilities again; storing them would take memory in the square of the length.
 """
 
 import numpy as np
@@ -96,35 +96,21 @@ def _probabilities(
 
 
 @inner
-def _mark_dropped(probs: np.ndarray, rate: f32, key: int, marked: np.ndarray) -> None:
+def _drop(flat: np.ndarray, count: int, rate: f32, key: int, out: np.ndarray) -> None:
     if rate > 0:
-        boost = f32(1) / (f32(1) - rate)
-        for k in range(len(marked)):
-            marked[k] = narrow(probs[k] * (boost if keep_factor(key, k, rate) else -boost), marked)
+        for k in range(count):
+            out[k] = narrow(flat[k] * keep_factor(key, k, rate), out)
     else:
-        for k in range(len(marked)):
-            marked[k] = narrow(probs[k], marked)
+        for k in range(count):
+            out[k] = narrow(flat[k], out)
 
 
 @inner
-def _keep(marked: np.ndarray, kept: np.ndarray) -> None:
-    for k in range(len(marked)):
-        kept[k] = narrow(f32(0), kept) if widen(marked[k]) < 0 else marked[k]
-
-
-@inner
-def _squares(offsets: np.ndarray) -> tuple[np.ndarray, int]:
-    """The sum of the squared lengths before each offset, and the largest of them."""
-    before, most = np.zeros(len(offsets), np.int64), 0
+def _longest(offsets: np.ndarray) -> int:
+    longest = 0
     for example in range(len(offsets) - 1):
-        size = (offsets[example + 1] - offsets[example]) ** 2
-        before[example + 1], most = before[example] + size, max(most, size)
-    return before, most
-
-
-@inner
-def _own(saved: np.ndarray, before: np.ndarray, example: int, head: int) -> np.ndarray:
-    return saved[head, before[example] : before[example + 1]]
+        longest = max(longest, offsets[example + 1] - offsets[example])
+    return longest
 
 
 @inner
@@ -141,65 +127,62 @@ def _first_job(offsets: np.ndarray, heads: int, part: int, parts: int) -> int:
 @parallel
 def attention_forward(
     qkv: np.ndarray, relative: np.ndarray, offsets: np.ndarray, penalty: np.ndarray, heads: int,
-    rate: f32, site: int, noise: np.ndarray, saves: bool, parts: int,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """The context and, if it `saves` them, each head's probabilities."""
-    width, (before, size) = qkv.shape[1] // (3 * heads), _squares(offsets)
-    context, saved = empty((len(qkv), heads * width), f32), empty((heads, before[-1] * saves), qkv.dtype)
+    rate: f32, site: int, noise: np.ndarray, parts: int,
+) -> np.ndarray:  # fmt: skip
+    context = empty((len(qkv), qkv.shape[1] // 3), f32)
+    width, size = context.shape[1] // heads, _longest(offsets) ** 2
     for part in prange(parts):
-        probs, unsaved, kept = np.empty(size, f32), np.empty(size, qkv.dtype), np.empty(size, qkv.dtype)
+        probs, kept = np.empty(size, f32), np.empty(size, qkv.dtype)
         for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, length = qkv[start:end], end - start
             query, key = _head(rows, head, width), _head(rows, heads + head, width)
-            marked = _own(saved, before, example, head) if saves else unsaved[: length * length]
             _probabilities(query, key, relative, penalty, example, probs)
-            _mark_dropped(probs, rate, mix(mix(noise[start], site), head), marked)
-            _keep(marked, kept)
+            _drop(probs, length * length, rate, mix(mix(noise[start], site), head), kept)
             square, out = _square(kept, length), _head(context[start:end], head, width)
             gemm(square, _head(rows, 2 * heads + head, width), out, False, False)
             if relative is not None:
                 gemm(_sum_by_distance(square, relative), relative, out, False, False, 1)
-    return context, saved
+    return context
 
 
 @parallel
 def attention_backward(
-    d_context: np.ndarray, qkv: np.ndarray, relative: np.ndarray, offsets: np.ndarray, saved: np.ndarray, rate: f32,
-    d_relatives: np.ndarray,
+    d_context: np.ndarray, qkv: np.ndarray, relative: np.ndarray, offsets: np.ndarray, penalty: np.ndarray, heads: int,
+    rate: f32, site: int, noise: np.ndarray, d_relatives: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """The gradient of qkv. `d_relatives` has a zeroed table for each thread."""
-    heads, parts, (before, size) = len(saved), len(d_relatives), _squares(offsets)
-    width, d_qkv = d_context.shape[1] // heads, empty(qkv.shape, f32)
-    scale = f32(width**-0.5)
+    d_qkv = empty(qkv.shape, f32)
+    width, size = d_context.shape[1] // heads, _longest(offsets) ** 2
+    scale, parts = f32(width**-0.5), len(d_relatives)
     for part in prange(parts):
-        d_probs, operand = np.empty(size, f32), np.empty(size, qkv.dtype)
+        probs, d_probs, operand = np.empty(size, f32), np.empty(size, f32), np.empty(size, qkv.dtype)
         for job in range(_first_job(offsets, heads, part, parts), _first_job(offsets, heads, part + 1, parts)):
             example, head = divmod(job, heads)
             start, end = offsets[example], offsets[example + 1]
             rows, d_rows, length = qkv[start:end], d_qkv[start:end], end - start
             query, key = _head(rows, head, width), _head(rows, heads + head, width)
             upstream, square = _head(d_context[start:end], head, width), _square(operand, length)
-            marked = _own(saved, before, example, head)
+            dropout_key = mix(mix(noise[start], site), head)
 
-            _keep(marked, operand)
+            _probabilities(query, key, relative, penalty, example, probs)
+            _drop(probs, length * length, rate, dropout_key, operand)
             gemm(square, upstream, _head(d_rows, 2 * heads + head, width), True, False)
+
             gemm(upstream, _head(rows, 2 * heads + head, width), _square(d_probs, length), False, True)
             if relative is not None:
                 _add_by_distance(upstream, relative, _square(d_probs, length))
                 gemm(_sum_by_distance(square, relative), upstream, d_relatives[part], True, False, 1)
-
             for k in range(length * length):
-                d_probs[k] *= widen(operand[k])
+                d_probs[k] *= probs[k] * keep_factor(dropout_key, k, rate)
             for i in range(length):  # through the softmax
-                row, d_row = marked[i * length : (i + 1) * length], d_probs[i * length : (i + 1) * length]
-                total = _total(d_row) * (f32(1) - rate)
+                row, d_row = probs[i * length : (i + 1) * length], d_probs[i * length : (i + 1) * length]
+                total = _total(d_row)
                 for j in range(length):
-                    d_row[j] -= abs(widen(row[j])) * total
+                    d_row[j] -= row[j] * total
             for k in range(length * length):
                 operand[k] = narrow(d_probs[k] * scale, operand)
-
             gemm(square, key, _head(d_rows, head, width), False, False)
             gemm(square, query, _head(d_rows, heads + head, width), True, False)
             if relative is not None:

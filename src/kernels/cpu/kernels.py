@@ -174,17 +174,16 @@ class CpuKernels(Kernels):
             raise ValueError(f"a mask of shape {mask.shape} does not fit tokens of shape {x.shape[:-1]}")
         product, product_backward = self._product(x, weight)
         distances = None if relative is None else self._products.weight_operand(relative)
-        inputs, draw = (dense.operand(product, bias, self._products.dtype), distances, offsets), _draw(dropout, x)
-        context, saved = attention.attention_forward(*inputs, penalty, heads, *draw, not self._products.frozen, THREADS)
+        qkv = dense.operand(product, bias, self._products.dtype)
+        inputs = (qkv, distances, offsets, penalty, heads, *_draw(dropout, x))
 
         def backward(d_context: Array) -> tuple[Array, ...]:
             d_distances = np.zeros(THREADS if relative is None else (THREADS, *relative.shape), f32)
-            d_qkv = attention.attention_backward(
-                self._products.operand(d_context), *inputs, saved, draw[0], d_distances
-            )
-            return (*self._through_bias(d_qkv, product_backward), *([] if relative is None else [d_distances.sum(0)]))
+            d_qkv = attention.attention_backward(self._products.operand(d_context), *inputs, d_distances)
+            gradients = self._through_bias(d_qkv, product_backward)
+            return gradients if relative is None else (*gradients, d_distances.sum(0))
 
-        return context.reshape(x.shape), backward
+        return attention.attention_forward(*inputs, THREADS).reshape(x.shape), backward
 
     @differentiable(2)
     def lstm(self, inputs: Array, weight: Array) -> tuple[Array, Backward]:

@@ -97,7 +97,7 @@ def matmul(a: np.ndarray, b: np.ndarray, flip_a: bool, flip_b: bool, threads: in
 def matmul_backward(
     d_out: np.ndarray, x: np.ndarray, weight: np.ndarray, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients of x @ weight.T. They cost the same, so each takes half the threads, and tiles twice the size."""
+    """The gradients of x @ weight.T. They cost the same, so an even number of threads splits between them."""
     d_x, d_weight = empty(x.shape, f32), empty(weight.shape, f32)
     tiles, failures = threads if threads % 2 else threads // 2, 0
     for job in numba.prange(2 * tiles):
