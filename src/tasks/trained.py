@@ -10,6 +10,8 @@ from .registry import HEADS, TASKS
 from .task import Head, Task
 from .vocabulary import open_tokenizer
 
+_USES_BY_ARCHITECTURE = {"BertModel": "embed", "BertForMaskedLM": "fill-mask", "BertForPreTraining": "fill-mask"}
+
 
 def open_model(settings: Settings) -> tuple[Head, Network]:
     """For `predict` and `export`, the model's config.json says what the task is."""
@@ -28,9 +30,13 @@ def open_model(settings: Settings) -> tuple[Head, Network]:
 def command_for(settings: Settings) -> str:
     """The command that suits a model's head."""
     folder = open_folder(settings.model, settings)
-    if _fine_tuned_for(folder):
-        return "predict"
-    return "embed" if folder.saved.get("architectures") == ["BertModel"] else "fill-mask"
+    return "predict" if _fine_tuned_for(folder) else _untuned_use(folder)
+
+
+def _untuned_use(folder: ModelFolder) -> str:
+    """The weights are read only if config.json does not say whether there is a masked-LM head."""
+    stated = _USES_BY_ARCHITECTURE.get(next(iter(folder.saved.get("architectures") or []), ""))
+    return stated or ("fill-mask" if "cls.predictions.bias" in folder.weights() else "embed")
 
 
 def _fine_tuned_for(folder: ModelFolder) -> list[str]:
@@ -51,4 +57,4 @@ def _command(folder: ModelFolder, settings: Settings) -> str:
         return names[0]
     if settings.task == "predict":
         raise UserError(f"{settings.model} is not fine-tuned. Fine-tune it, or use `fill-mask` or `embed`.")
-    return "fill-mask" if "cls.predictions.bias" in folder.weights() else "embed"
+    return _untuned_use(folder)
