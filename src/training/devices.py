@@ -50,9 +50,11 @@ def open_device(settings: Settings) -> Kernels:
 
     kernels = select_kernels(settings.kernels, settings.precision, device)
     if kernels.use_host_memory:
-        ms.runtime.launch_blocking()  # our kernels wait for each result anyway
         with contextlib.suppress(RuntimeError):
             ms.device_context.cpu.op_tuning.threads_num(1)  # its idle threads would spin on our cores
+        ms.runtime.launch_blocking()  # our kernels wait for each result anyway
+        # That holds from the next operator on. If it were one inside a forward pass, gradients could be lost.
+        ms.ops.add(ms.Tensor(0.0), ms.Tensor(0.0)).asnumpy()
         _reuse_freed_memory()
     log.info("Running on %s: %s, %s", device, kernels.name, kernels.precision)
     return kernels

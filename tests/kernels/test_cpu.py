@@ -1,6 +1,8 @@
 """Each fast kernel against the plain one, values and gradients, at awkward sizes."""
 
 import math
+import subprocess
+import sys
 
 import mindspore as ms
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.testing import assert_allclose
 from src.errors import UserError
 from src.kernels import select_kernels
 from src.kernels.cpu import onednn
-from tests.support import FAST, PLAIN, PRECISIONS, distance, needs_bf16
+from tests.support import FAST, PLAIN, PRECISIONS, ROOT, distance, needs_bf16
 
 OFF = (0.0, 0, None)
 
@@ -183,3 +185,31 @@ def test_selection(monkeypatch):
     assert select_kernels().static_shapes
     with pytest.raises(UserError, match="oneDNN"):
         select_kernels("cpu")
+
+
+AFTER_OTHER_WORK = """
+import os, time
+import mindspore as ms
+from src.config import Settings
+from src.kernels.cpu.autodiff import record, view
+from src.training.devices import open_device
+
+def same(x):
+    return record(lambda: (view(x).copy(), lambda d: (d.copy(),)), [x])
+
+weight = ms.Parameter(ms.Tensor([1.0]), "weight")
+gradients = ms.value_and_grad(lambda: same(same(weight) + same(weight)).sum(), None, [weight])
+gradients()[1][0].asnumpy()
+open_device(Settings("ner", device_target="CPU"))
+for thread in map(int, os.listdir("/proc/self/task")):  # MindSpore's queues now move only while this thread waits
+    os.sched_setaffinity(thread, [min(os.sched_getaffinity(0))])
+    if thread != os.getpid():
+        os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+time.sleep(0.3)
+print(gradients()[1][0].item())
+"""
+
+
+def test_the_first_gradient_is_whole_in_a_program_that_has_used_mindspore():
+    done = subprocess.run([sys.executable, "-c", AFTER_OTHER_WORK], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split() == ["2.0"], done.stderr
