@@ -84,17 +84,33 @@ def _split_quoted(lines: Lines, separator: str, reject: Callable[..., None]) -> 
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     text = (line + "\n" for _, line in lines)
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    rows = []
+    rows, long_rows = [], []
     while (start := reader.line_num) < len(lines):
         place = lines[start][0]
         try:
             rows.append(Split(place, _stripped(next(reader))))
+            if reader.line_num > start + 1:
+                long_rows.append((rows[-1], lines[start : reader.line_num]))
         except csv.Error:
             cause = 'a cell opens with a quote but does not end with one (write "" for a quote inside it)'
             if reader.line_num > start + 1:  # it ran on into other rows, so skipping it would lose them too
                 raise UserError(f"{place}: {cause}. Correct it.") from None
             reject(place, cause)
+    _refuse_swallowed_rows(rows, long_rows, separator)
     return rows
+
+
+def _refuse_swallowed_rows(rows: list[Split], long_rows: list[tuple[Split, Lines]], separator: str) -> None:
+    """Two stray quotes make one cell of the rows between them. Each of its lines then has a label like other rows'."""
+    known = {pair for row in rows if long_rows for pair in enumerate(row.cells) if pair[1]}
+    for row, lines in long_rows:
+        parts = [_stripped(line.split(separator)) for _, line in lines if line.strip()]
+        fits = all(len(cells) == len(row.cells) for cells in parts) and not any('""' in line for _, line in lines)
+        if fits and any(all((at, cells[at]) in known for cells in parts) for at in range(len(row.cells))):
+            raise UserError(
+                f"{row.place}: a quote here runs on to {lines[-1][0]}, over lines that look like rows. "
+                'Quote both cells whole, and write "" for a quote inside them.'
+            )
 
 
 def _stripped(cells: list[str]) -> list[str]:

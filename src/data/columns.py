@@ -11,7 +11,9 @@ from .tables import Nested, Table, to_number
 # Names as `name_key` gives them. "Other" names count only where none of the main ones is present.
 PAIR_NAMES = [
     ("sentence1", "sentence2"),
+    ("sentence", "sentence2"),
     ("text1", "text2"),
+    ("text", "text2"),
     ("texta", "textb"),
     ("sentencea", "sentenceb"),
     ("text", "textpair"),
@@ -30,6 +32,7 @@ KNOWN_NAMES = ID_NAMES.union(TEXT_NAMES, OTHER_TEXT_NAMES, LABEL_NAMES, OTHER_LA
 SAMPLE_ROWS = 2000
 
 _PROSE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{4}")  # two words, or a script without spaces
+_DATE_OR_TIME = re.compile(r"\d:\d\d|\d{1,4}[-/.年]\d{1,2}[-/.月]\d")
 
 
 class Columns(NamedTuple):
@@ -79,6 +82,14 @@ def choose_columns(table: Table, asked: Columns, like: Columns | None, need_labe
     return Columns(texts, label[0] if label and label[0] not in texts else None)
 
 
+def by_names(table: Table, asked: Columns, like: Columns) -> Columns:
+    """The flags, with the names of the columns that they chose in `like`, if this table has those."""
+    texts = () if any(map(str.isdecimal, like.texts)) else find_columns(table, like.texts, by_position=False)
+    if not texts:
+        return asked
+    return Columns(texts, next(iter(find_columns(table, [like.label or ""], by_position=False)), asked.label))
+
+
 def find_columns(table: Table, names: Sequence[str], by_position: bool = True) -> tuple[str, ...]:
     """The table's own spelling of all the names, or nothing if one is missing."""
     spelling = {str(i): name for i, name in enumerate(table.header, 1)} if by_position else {}
@@ -123,8 +134,14 @@ def _content(table: Table, name: str) -> _Content:
     few = distinct <= max(len(values) / 2, 5)
     if numeric and not few and all(number.is_integer() for number in numbers):
         distinct = 0  # row numbers or ids, of as little use as an empty column
+    if sum(map(_is_timestamp, values)) > 0.9 * len(values):
+        distinct = 0
     sentences = sum(bool(_PROSE.search(value[:200])) and not isinstance(value, Nested) for value in values)
     return _Content(distinct, few, numeric, prose=2 * sentences > len(values))
+
+
+def _is_timestamp(value: str) -> bool:
+    return len(value) <= 40 and 3 * sum(map(str.isdigit, value)) > len(value) and bool(_DATE_OR_TIME.search(value))
 
 
 def _by_content(

@@ -4,19 +4,21 @@ import json
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..config import SWITCHES
 from ..errors import UserError
 from .cells import name_key
-from .columns import KNOWN_NAMES, Columns, choose_columns, find_columns
+from .columns import KNOWN_NAMES, Columns, by_names, choose_columns, find_columns
 from .files import HALF_CHARACTER, Source
-from .tables import Nested, Row, Table, read_table, to_number
+from .tables import Nested, Row, Table, read_table, recurs, to_number
 
 log = logging.getLogger(__name__)
 
-_TOTALS = re.compile(r"((grand )?totals?|sum|average|mean|合计|总计|平均值?)[:：]?", re.IGNORECASE)
+_TOTALS = re.compile(r"((grand )?totals?|sum|count|average|mean|合计|总计|平均值?)[:：]?", re.IGNORECASE)
+_MOST_TOTALS = 3
 # What pandas and spreadsheets leave where a value is missing.
 _NO_LABEL = re.compile(r"|nan|NaN|#N/A|#NAME\?|#(DIV/0|VALUE|REF|NUM|NULL)!")
 
@@ -34,10 +36,12 @@ def read_labelled(
     *,
     need_labels: bool = True,
     like: Columns | None = None,
+    flags_are_like: bool = False,
 ) -> tuple[list[LabelledText], Columns]:
     """Every row of the source, and the columns taken from its first file.
 
-    `like` is what the training file used. Without `need_labels`, every row is kept, even an empty one.
+    `like` is what the training file used. With `flags_are_like` the flags describe that file, so its columns' names
+    come before their numbers. Without `need_labels`, every row is kept, even an empty one.
     """
     if len(text_columns) > 2:
         raise UserError(f"--text_columns {','.join(text_columns)}: name one column, or two for a pair.")
@@ -61,9 +65,13 @@ def read_labelled(
             continue
         if need_labels:
             table = _with_switches_joined(source, table, label)
-        columns = choose_columns(table, asked, model, need_labels)
+        own = by_names(table, asked, model) if model and (flags_are_like or not like) else asked
+        columns = choose_columns(table, own, model, need_labels)
         first = first or columns
         found = _rows(source, table, columns, need_labels)
+        if need_labels and not like and _starts_with_header(found, columns):
+            cause = "its label is like no other, so it may be a header (if so, give its names as --text_columns)"
+            source.reject(found.pop(0).place, cause)
         taken = f", label from column {columns.label}" if need_labels else ""
         log.info("%s: %d rows, text from column %s%s", path, len(found), " and ".join(columns.texts), taken)
         rows += found
@@ -119,17 +127,30 @@ def _rows(source: Source, table: Table, columns: Columns, need_labels: bool) -> 
             source.reject(place, f"no label in column {columns.label}" + (f", only {label}" if label else ""))
         else:
             rows.append(LabelledText(texts, str(label) if has_label else None, place))
-    if need_labels and rows and _is_totals(rows[-1], rows[:-1]):
-        source.reject(rows.pop().place, "this looks like a row of totals, not an example")
+    end = len(rows)
+    while need_labels and end and _TOTALS.fullmatch(rows[end - 1].texts[0]) and len(rows) - end < _MOST_TOTALS:
+        end -= 1
+    for row in [row for row in rows[end:] if _sums_up(row, rows[:end])]:
+        source.reject(row.place, "this looks like a row of totals, not an example")
+        rows.remove(row)
     if empty := [row.place for row in rows if not all(row.texts)]:
         log.warning("%d rows have an empty text, the first at %s", len(empty), empty[0])
     return rows
 
 
-def _is_totals(last: LabelledText, others: list[LabelledText]) -> bool:
-    """Its text is a word such as "Total", and its label, which no other row has, sums them up."""
+def _starts_with_header(rows: list[LabelledText], columns: Columns) -> bool:
+    """Whether a header that was not recognised, such as a survey's questions, stands above a few classes."""
+    if len(rows) < 20 or to_number(label := rows[0].label or "") is not None:
+        return False
+    below = Counter(row.label or "" for row in rows[1:])
+    unnamed = columns.texts[0].isdecimal() or name_key(rows[0].texts[0]) in KNOWN_NAMES
+    return unnamed and min(below.values()) > 2 and not recurs(label, list(below))
+
+
+def _sums_up(last: LabelledText, others: list[LabelledText]) -> bool:
+    """Whether its label, which no other row has, is their sum, count or mean."""
     value = to_number(last.label or "")
-    if value is None or not _TOTALS.fullmatch(last.texts[0]) or any(row.label == last.label for row in others):
+    if value is None or any(row.label == last.label for row in others):
         return False
     total = sum(to_number(row.label or "") or 0 for row in others)
     return any(math.isclose(value, x, rel_tol=0.02) for x in (total, len(others), total / max(len(others), 1)))

@@ -1,6 +1,7 @@
 """What a training file's labels are (classes, several a row, or numbers), and the value of each row's."""
 
 import ast
+import contextlib
 import json
 import logging
 import re
@@ -19,11 +20,15 @@ log = logging.getLogger(__name__)
 
 Label = str | frozenset[str] | float
 
-POSITIVE = {"1", "+", "true", "t", "yes", "y", "positive", "pos", "entailment", "是", "正面", "积极", "好评"}
+POSITIVE = re.compile(r"1|\+|t(rue)?|y(es)?|pos(itive)?|good|entailment|是|正面|积极|好评")
 NEGATIVE = re.compile(r"0|-1?|false|no|neg(ative)?|(not|non|no)[ _-].+|否|负面|消极|差评")
 SEPARATORS = (r"\|", "[;；]", "[,，、]")  # a file uses the first that occurs in it
 
 _ASK = "Say which with --problem_type classes|multi_label|regression."
+_ENOUGH_ROWS = 20  # to call a label rare
+_MISSING = re.compile(r"N/?A|NULL|<NA>|\\N", re.IGNORECASE)  # as R, pandas and databases write it
+_PRINTED_ITEM = re.compile(r"""(?<![^\s,])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?[\d.]+|True|False)""")
+_UNQUOTED_LIST = re.compile(r"[\[{][^\[\]{},]*,[^\[\]{}]*[\]}]")
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,6 @@ class LabelSet:
     positive: str | None = None  # of two classes, the one that F1 is about
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", tuple(self.names))  # saved names come back as a list
         if self.kind == "classes" and len(self.names) == 2 and self.positive is None:
             object.__setattr__(self, "positive", _named_positive(self.names) or self.names[1])
 
@@ -79,15 +83,16 @@ class LabelSet:
         except ValueError as error:
             raise UserError(f"{row.place}: {error}. Correct it.") from None
 
-    def parse_all(self, rows: Iterable[LabelledText], source: Source) -> list[tuple[LabelledText, Label]]:
-        """Each row with its value. A row that has none goes to `source.reject`."""
-        parsed = []
+    def usable(self, rows: Iterable[LabelledText], source: Source) -> list[LabelledText]:
+        """The rows that have a value. The others go to `source.reject`."""
+        kept = []
         for row in rows:
             try:
-                parsed.append((row, self._value(row.label or "")))
+                self._value(row.label or "")
+                kept.append(row)
             except ValueError as error:
                 source.reject(row.place, str(error))
-        return parsed
+        return kept
 
     def _value(self, label: str) -> Label:
         if self.kind == "regression":
@@ -110,8 +115,20 @@ class LabelSet:
         return {_key(name): name for name in self.names} | {name: name for name in self.names}
 
 
+def without_missing(rows: list[LabelledText], source: Source) -> list[LabelledText]:
+    """A word such as NA more often stands for a missing label than for a class. Among numbers, so do None and ?."""
+    words = {row.label or "" for row in rows if to_number(row.label or "") is None}
+    missing = set(filter(_MISSING.fullmatch, words))
+    if words - missing <= {"None", "?"} and any(row.label not in words for row in rows):
+        missing = words
+    for row in rows:
+        if row.label in missing:
+            source.reject(row.place, f"no label, only {row.label} (if that is one, give --problem_type)")
+    return [row for row in rows if row.label not in missing]
+
+
 def _kind(counts: Counter[str], places: dict[str, str]) -> str:
-    if any(_as_list(label) is not None for label in counts):
+    if any(_as_list(label) is not None or _UNQUOTED_LIST.fullmatch(label) for label in counts):
         return "multi_label"
     numbers = {label: number for label in counts if (number := to_number(label)) is not None}
     # Most, not all: a stray word among scores is then refused at its line, and does not make them classes.
@@ -119,7 +136,9 @@ def _kind(counts: Counter[str], places: dict[str, str]) -> str:
         commas = [label for label in numbers if "," in label]
         if commas and len(numbers) == len(counts):
             raise UserError(f"{places[commas[0]]}: {commas[0]!r} could be one number or two labels. {_ASK}")
-        if not commas and not all(number.is_integer() for number in numbers.values()):
+        if not commas and (decimals := [label for label, number in numbers.items() if not number.is_integer()]):
+            if sum(counts[label] for label in decimals) <= min(3, counts.total() / _ENOUGH_ROWS) and len(numbers) <= 10:
+                raise UserError(f"{places[decimals[0]]}: {decimals[0]} could be a score, or a mistyped class. {_ASK}")
             return "regression"
 
     separator = _separator(counts)
@@ -131,6 +150,12 @@ def _kind(counts: Counter[str], places: dict[str, str]) -> str:
         return "multi_label"
     if any(recurs) or (joined and separator == SEPARATORS[0]):  # a name may hold a comma, but seldom a bar
         raise UserError(f"{places[joined[0]]}: {joined[0][:60]!r} could be one class or several labels. {_ASK}")
+    lone = [label for label in counts if counts[label] == 1]
+    if counts.total() >= _ENOUGH_ROWS and 2 * len(lone) > counts.total():
+        raise UserError(
+            f"{places[lone[0]]}: most labels occur only once, as {lone[0][:60]!r} does. Write numbers without units, "
+            "choose another --label_column, or pass --problem_type classes."
+        )
     return "classes"
 
 
@@ -148,13 +173,15 @@ def _single_labels(counts: Counter[str], places: dict[str, str]) -> tuple[Counte
     separator = _separator(counts)
     singles: Counter[str] = Counter()
     first: dict[str, str] = {}
+    lists = [_as_list(label) or () for label in counts]
+    shares = [to_number(item) for items in lists for item in items]
+    all_vectors = len(set(map(len, lists))) == 1 < len(lists[0]) and all(x is not None and 0 <= x <= 1 for x in shares)
     for label, count in counts.items():
-        parts = _parts(label, separator)
-        if len(parts) > len(set(parts)) and set(map(_key, parts)) <= {"0", "1", "true", "false"}:
-            raise UserError(
-                f"{places[label]}: {label[:60]} looks like a switch for each label. "
-                'List the labels that apply instead, as in ["sport", "news"].'
-            )
+        parts, remedy = _parts(label, separator), 'List the labels that apply, as in ["sport", "news"].'
+        if all_vectors or (len(parts) > len(set(parts)) and set(map(_key, parts)) <= {"0", "1", "true", "false"}):
+            raise UserError(f"{places[label]}: {label[:60]} looks like a switch for each label. {remedy}")
+        if _as_list(label) is None and _UNQUOTED_LIST.fullmatch(label):
+            raise UserError(f"{places[label]}: {label[:60]} looks like a list without its quotes. {remedy} {_ASK}")
         for part in parts:
             singles[part] += count
             first.setdefault(part, places[label])
@@ -183,20 +210,23 @@ def _key(label: str) -> str:
     number = None if "," in label else to_number(label)
     if number is not None and number.is_integer() and abs(number) < 2**53:
         return str(int(number))
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。") or label
+    visible = "".join(character for character in label if unicodedata.category(character) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split()).rstrip(".。") or label
 
 
 @lru_cache(maxsize=65536)
 def _as_list(label: str) -> tuple[str, ...] | None:
-    """The items of a JSON list, or of a Python one, as pandas writes it."""
-    if label.startswith("[") and label.endswith("]"):
-        for parse in json.loads, ast.literal_eval:
-            try:
-                items = parse(label)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-            if all(isinstance(item, str | int | float) for item in items):
-                return tuple(str(item) for item in items)
+    """The items of a JSON list, or of a list, set or NumPy array as Python prints it."""
+    if label == "set()":
+        return ()
+    if label[:1] + label[-1:] not in ("[]", "{}"):
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(label), list) and all(isinstance(item, str | int | float) for item in items):
+            return tuple(map(str, items))
+    with contextlib.suppress(ValueError, SyntaxError):
+        if not _PRINTED_ITEM.sub("", label[1:-1]).strip(", \n"):
+            return tuple(str(ast.literal_eval(item)) for item in _PRINTED_ITEM.findall(label[1:-1]))
     return None
 
 
@@ -211,7 +241,7 @@ def _parts(label: str, separator: str) -> list[str]:
 
 
 def _named_positive(names: Sequence[str]) -> str | None:
-    positive = [name for name in names if _key(name) in POSITIVE]
+    positive = [name for name in names if POSITIVE.fullmatch(_key(name))]
     not_negative = [name for name in names if not NEGATIVE.fullmatch(_key(name))]
     return next((found[0] for found in (positive, not_negative) if len(found) == 1), None)
 

@@ -1,6 +1,7 @@
 """Questions with their contexts and answers: SQuAD 1.1 and 2.0, CMRC 2018, and flat JSON lines."""
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 NESTING_KEYS = ("data", "paragraphs", "qas")
 
 _SPACE = re.compile(r"\s")
+_JOINED = re.compile(r"\d\d|[^\W\d\u0e00-\u9fff]{2}")  # two digits, or two letters of a script with spaces
 
 _ABSENT = "answers are not in their context, so they count in scores but cannot be trained on"
 _MOVED = "answers missed their offset and were moved to the nearest match"
@@ -97,6 +99,8 @@ def _answered(question: Question, entry: dict[str, Any], notes: dict[str, list[s
     if not question.question or not question.context.strip():
         raise _Malformed(f"the {'context' if question.question else 'question'} is empty")
     written = entry.get("answers", entry.get("answer"))
+    if isinstance(written, str):
+        written = {"text": written, "answer_start": entry.get("answer_start")}
     impossible = entry.get("is_impossible")
     if impossible not in (None, True, False):
         raise _Malformed('"is_impossible" must be true or false, without quotes')
@@ -114,9 +118,9 @@ def _answered(question: Question, entry: dict[str, Any], notes: dict[str, list[s
         if offset is not None:
             offset += len(text) - len(text.lstrip())
         text = text.strip()
-        start = _nearest(question.context, text, offset or 0)
+        start = _nearest(question.context, text, offset)
         if start is None:  # an answer that was typed has plain spaces where the context may have others
-            start = _nearest(_SPACE.sub(" ", question.context), _SPACE.sub(" ", text), offset or 0)
+            start = _nearest(_SPACE.sub(" ", question.context), _SPACE.sub(" ", text), offset)
             text = text if start is None else question.context[start : start + len(text)]
         if start is None or start != offset:
             notes[_ABSENT if start is None else _PLACED if offset is None else _MOVED].append(question.place)
@@ -135,7 +139,7 @@ def _texts_and_offsets(written: Any) -> list[tuple[str, int | None]]:
     for item in written if isinstance(written, list) else [written]:
         text, offset = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, None)
         # CMRC has answers that are JSON numbers; its scorer compares them as str() writes them.
-        if type(text) not in (str, int, float):
+        if type(text) not in (str, int, float) or (isinstance(text, float) and math.isnan(text)):
             raise _Malformed('each answer must be a string, or an object with a "text" string')
         try:
             pairs.append((str(text), None if offset is None else int(offset)))
@@ -144,9 +148,14 @@ def _texts_and_offsets(written: Any) -> list[tuple[str, int | None]]:
     return pairs
 
 
-def _nearest(context: str, text: str, offset: int) -> int | None:
-    offset = min(max(offset, 0), len(context))
-    if context.startswith(text, offset):
+def _nearest(context: str, text: str, offset: int | None) -> int | None:
+    """Unless the offset is right, a whole word or number goes before a match inside another."""
+    if offset is not None and offset >= 0 and context.startswith(text, offset):
         return offset
-    matches = context.rfind(text, 0, offset + len(text)), context.find(text, offset)
-    return min((start for start in matches if start >= 0), key=lambda start: abs(start - offset), default=None)
+
+    def distance(start: int) -> tuple[bool, int]:
+        inside = any(at and _JOINED.match(context, at - 1) for at in (start, start + len(text)))
+        return inside, abs(start - (offset or 0))
+
+    starts = (match.start() for match in re.finditer(f"(?={re.escape(text)})", context))
+    return min(starts, key=distance, default=None)

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 SHEET_SUFFIXES = (".csv", ".tsv")
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_PARTS = re.compile("[|;,]")
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 class Nested(str):
@@ -64,8 +66,7 @@ def read_table(
     if format_suffix(path) in (".json", ".jsonl", ".ndjson"):
         return _json_table(source, path)
     lines = list(source.lines(path))
-    first = next((line.strip() for _, line in lines if line.strip()), "")
-    if re.match(r'\{\s*"[^"]*"\s*:', first):
+    if _JSON_START.match("".join(line.strip()[:200] for _, line in lines[:SAMPLE_LINES])):
         return _json_table(source, path)
 
     separator = find_separator(lines, names)
@@ -77,9 +78,11 @@ def read_table(
         return Table(path, ("1",), [Row(place, {"1": line.strip()}) for place, line in lines])
 
     rows = split_lines(source, lines, separator)
+    if rows and _is_numbering(rows[0].cells):
+        log.warning("%s numbers the columns, so it is not data", rows.pop(0).place)
     at = _named_header(rows, names)
-    if at is None and guess_header:
-        at = _guessed_header(rows)
+    if at is None and guess_header and (at := _guessed_header(rows)) is not None:
+        log.warning("%s is unlike the rows below it, so it is taken for the header", rows[at].place)
     if at is None:
         return _fit(source, path, [""] * usual_width(row.cells for row in rows), rows)
     _note_titles(rows, at)
@@ -88,8 +91,10 @@ def read_table(
 
 def _json_table(source: Source, path: Path) -> Table:
     def cell(value: Any) -> str:
-        if value is None or isinstance(value, str):
-            return (value or "").strip()
+        if isinstance(value, str):
+            return value.strip()
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
         written = json.dumps(value, ensure_ascii=False)
         return Nested(written) if isinstance(value, list | dict) else written
 
@@ -147,6 +152,18 @@ def _values_below(rows: list[Split], at: int) -> list[list[str]]:
     return [[row[i] for row in below if i < len(row) and row[i]] for i in range(len(cells))]
 
 
+def _is_numbering(cells: list[str]) -> bool:
+    """The header that pandas gives unnamed columns, after that of its index."""
+    numbers = cells[1:] if cells[:1] == [""] else cells
+    return len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def recurs(cell: str, below: list[str]) -> bool:
+    """Whether the cell comes again, in any case, or lists labels that all do."""
+    own, others = {part.strip() for part in _PARTS.split(cell.casefold())}, [value.casefold() for value in below]
+    return own <= {part.strip() for value in others for part in (_PARTS.split(value) if len(own) > 1 else [value])}
+
+
 def _named_header(rows: list[Split], names: Set[str]) -> int | None:
     known = [count_names(row.cells, names) for row in rows[: MAX_TITLE_ROWS + 1]]
     if max(known, default=0) >= 2:
@@ -162,7 +179,7 @@ def _guessed_header(rows: list[Split]) -> int | None:
     found = None
     for at in _openers(rows):
         columns = [(cell, below) for cell, below in zip(rows[at].cells, _values_below(rows, at)) if cell]
-        if any(cell in below for cell, below in columns):
+        if any(recurs(*pair) for pair in columns):
             break  # the data has begun
         if all(_could_be_name(cell) for cell, _ in columns) and any(_stands_out(*pair) for pair in columns):
             found = at

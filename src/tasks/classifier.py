@@ -13,7 +13,7 @@ from ..data.columns import Columns
 from ..data.example import NO_LABEL, Example
 from ..data.files import Source
 from ..data.labelled import LabelledText, read_labelled
-from ..data.labels import LabelSet
+from ..data.labels import LabelSet, without_missing
 from ..data.recorded import Record, Tokenised
 from ..data.texts import holds_only_texts
 from ..errors import UserError
@@ -47,15 +47,11 @@ class Classification(Task):
             settings.label_column,
             need_labels=stage != "predict",
             like=known and Columns(tuple(known[0]), known[1]),
+            flags_are_like=bool(settings.train_file),
         )
-        if known and len(known[0]) != len(columns.texts):
-            raise UserError(
-                f"{source.pattern}: its rows have {len(columns.texts)} text(s), but training's have "
-                f"{len(known[0])}. Name the columns with --text_columns."
-            )
         if stage == "train":
             state["columns"] = columns
-        return rows
+        return without_missing(rows, source) if stage == "train" and settings.problem_type == "auto" else rows
 
     @staticmethod
     def text(item: LabelledText) -> str:
@@ -70,7 +66,7 @@ class Classification(Task):
             self.columns = self.columns or Columns(("text", "text_pair")[:count], "label")
         self.text_counts = (len(self.columns[0]),) if self.columns else (1, 2)  # other programs do not say
         for stage in data.keys() - {"predict"}:
-            data[stage] = [row for row, _ in self.labels.parse_all(data[stage], sources[stage])]
+            data[stage] = self.labels.usable(data[stage], sources[stage])
         if data.get("train") and self.labels.kind == "regression":
             # A head's outputs move by about 1 in a run, so prices or years are learned in standard units.
             values = np.array([self.labels.parse(row) for row in data["train"]])

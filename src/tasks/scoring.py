@@ -9,7 +9,7 @@ import numpy as np
 from ..data.entities import Span, TaggedText
 from ..training.evaluation import Evaluation, LabelScore, Mistake
 
-NONE = "(none)"
+NONE = "(none) "  # labels are stripped, so none can equal it
 CONTEXT_CHARACTERS = 40  # shown on each side of a mistaken entity
 
 # (expected, predicted): count. NONE stands opposite an item that was missed or made up.

@@ -143,8 +143,8 @@ class Answering(Task):
         if not item.id:
             del prediction["id"]
         if self.threshold is not None and outputs:
-            prediction |= {"null_margin": round(null - best, 4), "best_span": prediction["answer"]}
-            if null - best > self.threshold:
+            prediction |= {"null_margin": (margin := round(null - best, 4)), "best_span": prediction["answer"]}
+            if margin > self.threshold:
                 certainty = round(math.exp(-np.logaddexp(0, best - null)), 6)
                 prediction |= {"answer": "", "start": 0, "end": 0, "score": certainty}
         return prediction

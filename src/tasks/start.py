@@ -2,11 +2,8 @@
 
 import logging
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from .. import config
 from ..checkpoint.folder import ModelFolder
@@ -22,6 +19,7 @@ from ..dataset import Updates
 from ..errors import UserError
 from ..shapes import FixedShapes
 from ..training.ranks import ALONE, Ranks
+from .held_out import hold_out, note_shared_texts, refuse_shared_files
 from .network import Network, open_folder
 from .registry import TASKS
 from .stand_in import with_stand_in_vocabulary
@@ -55,12 +53,13 @@ class Start:
         identity = {key: value for key, value in settings.in_use().items() if key not in _NOT_IDENTITY}
         if settings.network:
             identity["network"] = settings.network_overrides  # however it was spaced
-        identity["total_batch_size"] = settings.total_batch_size
+        assert settings.train_batch_size
+        identity["total_batch_size"] = settings.train_batch_size * settings.accumulation_steps * settings.device_num
         identity |= {f"{stage}_file": self.task.fingerprint(source) for stage, source in self.sources.items()}
         for name in identity.keys() & {"vocab_file_path", "label_file_path"}:
-            identity[name] = digest_files([Path(identity[name]).expanduser()])
+            identity[name] = digest_files([Path(identity[name])])
         if folder := self.network.folder:
-            identity["model"] = digest_files(folder.files) if Path(folder.name).expanduser().exists() else folder.name
+            identity["model"] = digest_files(folder.files) if Path(folder.name).exists() else folder.name
             del identity["bert_network"]
         return identity
 
@@ -90,6 +89,7 @@ def start(settings: Settings) -> Start:
 
     patterns = {stage: getattr(settings, f"{stage}_file") for stage in STAGES}
     sources = {stage: Source(p, settings.encoding, settings.skip_bad_rows) for stage, p in patterns.items() if p}
+    refuse_shared_files(sources)
     data, recorded, state = _read(kind, sources, settings, folder)
     texts = {stage: _sample(kind, items) for stage, items in data.items()}
     if folder is None:
@@ -105,7 +105,9 @@ def start(settings: Settings) -> Start:
     _prepare(task, network, data, sources, recorded, state)
     defaults = config.task_defaults(settings.task, len(data.get("train", ())))
     if settings.eval_share:
-        data["train"], data["eval"] = _hold_out(task, data["train"], settings)
+        data["train"], data["eval"] = hold_out(task, data["train"], settings)
+    elif kind.fine_tunes and {"train", "eval"} <= data.keys() and not recorded:
+        note_shared_texts(task, data["train"], data["eval"])
     return Start(_with_rate(settings, defaults, network), task, network, data, sources, defaults.epoch_num)
 
 
@@ -178,15 +180,3 @@ def _with_rate(settings: Settings, defaults: config.TaskConfig, network: Network
     rate = defaults.learning_rate if network.folder else config.RANDOM_WEIGHTS_LEARNING_RATE
     rate *= config.OPTIMIZERS[settings.optimizer].rate_factor * BertConfig.hidden_size / network.config.hidden_size
     return replace(settings, learning_rate=float(f"{rate:.3g}")) if settings.learning_rate is None else settings
-
-
-def _hold_out(task: Task, items: list[Any], settings: Settings) -> tuple[list[Any], list[Any]]:
-    """Items that share a text stay on one side, or the score would partly be one on training data."""
-    draws = np.random.default_rng(settings.seed).random(len(items))
-    by_text = dict(zip(map(task.text, items), draws))
-    draws = np.array([by_text[task.text(item)] for item in items])
-    held = draws <= np.sort(draws)[max(1, round(settings.eval_share * len(items))) - 1]
-    if held.all():
-        raise UserError(f"--eval_share {settings.eval_share} leaves nothing to train on. Lower it.")
-    log.info("Holding out %s of %s training examples", f"{held.sum():,}", f"{len(items):,}")
-    return list(compress(items, ~held)), list(compress(items, held))

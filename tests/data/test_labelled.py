@@ -190,3 +190,59 @@ def test_a_row_of_totals_is_no_example(tmp_path):
 def test_a_column_named_by_a_mark_is_not_the_label(tmp_path):
     (tmp_path / "a.csv").write_text("text,_,label\ngood film,a,1\nbad film,b,0\n")
     assert read_labelled(Source(str(tmp_path / "a.csv")))[1].label == "label"
+
+
+BODY = "".join(f"the film number {number} was so,{('pos', 'neg')[number % 2]}\n" for number in range(24))
+
+
+def test_every_row_of_totals_is_found(read):
+    content = "text,label\n" + "a b,0\nc d,1\n" * 10 + "Total,10\nAverage,0.5\n"
+    assert len(read(content, skip=True)[0]) == 20
+
+
+@pytest.mark.parametrize("stamp", ["2024-01-01 10:00:{:02}", "Mon Apr 06 22:19:{:02} PDT 2009", "1/{}/24 9:05 PM"])
+@pytest.mark.parametrize(("header", "want"), [("created,remark,label\n", ("remark",)), ("", ("2",))])
+def test_a_timestamp_is_not_the_text(read, stamp, header, want):
+    lines = [f"{stamp.format(number + 1)},nice film {number % 3},{number % 2}\n" for number in range(24)]
+    assert read(header + "".join(lines))[1].texts == want
+
+
+def test_numbered_flags_mean_the_training_files_columns(read):
+    like, content = Columns(("q", "d"), "label"), "q,d,notes,label\na,b,c,1\n"
+    assert read(content, ["2", "3"], "1", like=like, flags_are_like=True)[1] == like
+    assert read(content, ["2", "3"], like=like, need_labels=False)[1].texts == ("d", "notes")
+
+
+@pytest.mark.parametrize("first", ["Great film,Pos", "Great film,pos|neg"])
+def test_a_first_row_with_another_spelling_is_data(read, first):
+    assert len(read(f"{first}\n{BODY}")[0]) == 25
+
+
+@pytest.mark.parametrize(
+    "top", ["What did you think of the film?,Would you recommend it to a friend?", "Report,Q1\ntext,Verdict"]
+)
+def test_a_header_that_is_not_recognised_is_not_trained_on(read, top):
+    with pytest.raises(UserError, match="may be a header"):
+        read(f"{top}\n{BODY}")
+    assert read(f"{top}\n{BODY}", skip=True)[0][0].label == "pos"
+
+
+def test_a_surveys_questions_can_be_named(read):
+    question = "What did you think of the film?"
+    assert len(read(f"{question},Would you recommend it to a friend?\n{BODY}", [question])[0]) == 24
+
+
+def test_the_header_of_an_unnamed_data_frame_is_not_data(read):
+    indexed = "".join(f"{number},{line}\n" for number, line in enumerate(BODY.splitlines()))
+    assert len(read(f"0,1\n{BODY}")[0]) == len(read(f",0,1\n{indexed}")[0]) == 24
+
+
+def test_two_stray_quotes_do_not_swallow_rows(read):
+    with pytest.raises(UserError, match=r"csv:2: a quote here runs on to .*csv:4"):
+        read(f'text,label\n"Go on,pos\nb c,neg\nsize 5",neg\n{BODY}')
+    assert read(f'text,label\n"Hi, Ann\nbye, Bo\nAl",neg\n{BODY}')[0][0].texts == ("Hi, Ann\nbye, Bo\nAl",)
+
+
+def test_a_json_list_is_known_by_its_content(read):
+    content = '[\n {\n  "text": "a b", "label": 1},\n {"text": NaN, "label": 0}]'
+    assert [row.texts for row in read(content, name="rows.txt", need_labels=False)[0]] == [("a b",), ("",)]

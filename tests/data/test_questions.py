@@ -106,3 +106,23 @@ def test_no_structure_gives_a_traceback(read):
         node[key] = rng.choice([None, 1, float("inf"), True, "", "x", [], [[]], [None], {}, {"text": [{}]}])
         with suppress(UserError):
             read(value)
+
+
+@pytest.mark.parametrize(
+    ("context", "keys", "start"),
+    [
+        ("In 1995 he had 5 cats", {"answer": 5}, 15),
+        ("Education of a cat", {"answers": [{"text": "cat", "answer_start": 4}]}, 15),
+        ("Education of a cat", {"answers": [{"text": "cat", "answer_start": 3}]}, 3),
+        ("Two cats", {"answer": "cat"}, 4),
+        ("1995年有5只猫和5只狗", {"answer": "5"}, 6),
+        (CONTEXT, {"answer": "cat", "answer_start": 12}, 12),
+    ],
+)
+def test_an_answer_goes_to_its_offset_or_else_to_a_whole_word(read, context, keys, start):
+    assert read({"question": "What?", "context": context, **keys})[0].answers[0].start == start
+
+
+def test_a_missing_answer_is_not_the_word_nan(read):
+    with pytest.raises(UserError, match="each answer must be a string"):
+        read({"question": "What?", "context": "finance", "answer": float("nan")})

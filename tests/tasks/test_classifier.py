@@ -117,3 +117,34 @@ def test_another_programs_model_takes_pairs_and_numbered_labels(small_bert, tmp_
     assert "no row is left" in refusal(
         capsys, "classifier", tmp_path / "no", model=model, eval_file=path, skip_bad_rows=1
     )
+
+
+def test_a_gbk_sheet_of_whole_numbers_can_be_regression(small_bert, tmp_path, capsys):
+    lines = [f"{text},{len(present)}\n" for text, present in rows(16)]
+    (path := tmp_path / "a.csv").write_text("文本,标签\n" + "".join(lines), "gbk")
+    assert "--encoding" in refusal(capsys, "classifier", tmp_path / "no", model=small_bert, train_file=path)
+    metrics, _ = fit(tmp_path, small_bert, path, encoding="gbk", problem_type="regression", train_steps=2)
+    assert "spearman" in metrics
+    assert "text from column 文本, label from column 标签" in capsys.readouterr().err
+
+
+def test_na_is_a_class_only_when_asked(small_bert, tmp_path, capsys):
+    (path := tmp_path / "a.csv").write_text("text,label\nthe road,NA\nthe lake,yes\n")
+    assert "a.csv:2: no label" in refusal(capsys, "classifier", tmp_path / "no", model=small_bert, train_file=path)
+    fit(tmp_path, small_bert, path, problem_type="classes", train_steps=1)
+    assert "F1 counts yes as positive" in capsys.readouterr().err
+
+
+def test_scores_are_not_of_training_data_by_accident(small_bert, tmp_path, capsys):
+    (folder := tmp_path / "data").mkdir()
+    records = [{"text": f"{text} {number}", "label": number % 2} for number, (text, _) in enumerate(rows(20))]
+    shouted = [record | {"text": record["text"].upper().replace(" ", "  ")} for record in records]
+    train, dev = write(folder / "train.jsonl", records), write(folder / "dev.jsonl", shouted[:5])
+    flags = {"model": small_bert, "eval_file": dev}
+    assert "dev.jsonl is in both" in refusal(capsys, "classifier", tmp_path / "no", train_file=folder, **flags)
+    assert "5 of 5 examples have a text" in begin("classifier", tmp_path, train_file=train, **flags).task.notes[-1]
+
+    write(dev, shouted)
+    data = begin("classifier", tmp_path, model=small_bert, train_file=folder, eval_share=0.5).begun.data
+    trained, held = ({row.texts[0].split()[-1] for row in data[stage]} for stage in ("train", "eval"))
+    assert (len(held), trained & held) == (10, set())

@@ -135,3 +135,11 @@ def test_undefined_scores_are_zero():
         score_numbers([], [], []),
     ]:
         assert set(result.scores.values()) == {0}
+
+
+def test_a_class_may_be_called_none():
+    def scores(name):
+        gold, said = [name, name, "a", "a", "b"], [name, "a", "a", name, "b"]
+        return score_classes([""] * 5, gold, said, [1] * 5, [name, "a", "b"]).scores
+
+    assert scores("(none)") == scores("c")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import src as mindbert
-from src.data.questions import Answer, Question
+from src.data.files import Source
+from src.data.questions import Answer, Question, read_questions
 from tests.support import begin, command, json_lines, sample
 
 
@@ -43,6 +44,7 @@ def test_it_learns_to_answer_and_to_abstain(small_bert, tmp_path):
     metrics = command("squad", tmp_path / "run", model=small_bert, learning_rate=3e-3, train_steps=120, **files)
     assert (metrics["exact_match"], metrics["f1"], metrics["eval_examples"]) == (100, 100, 64)
     assert [line["answer"] for line in json_lines(tmp_path / "run" / "predictions.jsonl")] == ["", "lake"] * 32
+    assert "would give the best F1, 100.00" in (tmp_path / "run" / "report.html").read_text("utf-8")
 
     model, inputs = (
         tmp_path / "run" / "model",
@@ -57,3 +59,26 @@ def test_questions_on_one_context_are_held_out_together(small_bert, tmp_path):
     assert len(data["train"]) + len(data["eval"]) == 36
     assert 18 <= len(data["eval"]) <= 22
     assert not {item.context for item in data["train"]} & {item.context for item in data["eval"]}
+
+
+def test_the_threshold_that_is_named_lets_its_answer_through(small_bert, tmp_path):
+    task = begin("squad", tmp_path, model=small_bert, train_file=sample("squad"), null_threshold=1.0).task
+    item = task.item("where?", "lake")
+    logits = np.array([[0.50002, 0.50002], [0, 0]])
+    prediction = task.decode(item, task.encode([item], False)[0], [(logits,)])
+    assert (prediction["null_margin"], prediction["answer"]) == (1.0, "lake")
+
+
+def test_cmrc_answers_come_back_or_are_counted(data, small_bert, tmp_path):
+    task = begin("squad", tmp_path, model=small_bert, train_file=sample("squad"), max_answer_length=200).task
+    items = read_questions(Source(str(data / "cmrc2018" / "dev.json")))[::4]
+    items[0] = items[0]._replace(answers=(Answer("absent", None),))
+    encodings = task.encode(items, True)
+    assert task.notes[-1].startswith("1 questions are left out")
+    kept = [(item, encoded) for item, encoded in zip(items, encodings) if encoded.examples]
+    predictions = [
+        task.decode(item, encoded, [(50 * np.eye(len(e.picks))[e.label].T,) for e in encoded.examples])
+        for item, encoded in kept
+    ]
+    assert len(kept) == len(items) - 1
+    assert task.score([item for item, _ in kept], predictions).scores["exact_match"] > 97
