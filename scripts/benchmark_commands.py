@@ -5,7 +5,6 @@ python scripts/benchmark_commands.py DATA_FOLDER [CASE ...]
 Both sides are meant to run in bf16, so it needs a CPU that has it.
 """
 
-import json
 import os
 import statistics
 import subprocess
@@ -19,7 +18,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.cases import CHINESE, ENGLISH, MRPC, TINY, USUAL, Case, full_rows, parser, print_row
+from scripts.cases import CHINESE, ENGLISH, MRPC, TINY, USUAL, Case, full_rows, logged, parser, print_row
 
 MINDBERT = [sys.executable, "-m", "src"]
 PEER = [sys.executable, "scripts/peer_commands.py"]
@@ -114,10 +113,6 @@ def commands(data, scratch):
     report("`predict`, one sentence", ours, timed(execute, [*PEER, "predict", model, text]))
 
 
-def logged(folder):
-    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
-
-
 def ranks(data, scratch):
     """The same updates of 2 × 32 × 128, in two ranks and in two passes of one process."""
     words, seconds = [*MINDBERT, *full_rows(scratch, 32).arguments(data), "--train_steps=3"], []
@@ -132,9 +127,9 @@ def memory(data, scratch):
     process = psutil.Popen(
         [*MINDBERT, *MRPC._replace(model=TINY).arguments(data), *flags], cwd=ROOT, stdout=subprocess.DEVNULL
     )
-    log, sizes = scratch / "log.jsonl", []
+    sizes = []
     for updates in 300, 1500, 2900:
-        while process.poll() is None and not (log.exists() and log.read_text().count("\n") >= updates):
+        while process.poll() is None and len(logged(scratch)) < updates:
             time.sleep(0.1)
         sizes.append(f"{process.memory_info().rss / 1e6:,.0f} MB after {updates:,}")
     process.wait()

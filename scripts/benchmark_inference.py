@@ -3,7 +3,6 @@
 python scripts/benchmark_inference.py DATA_FOLDER
 """
 
-import argparse
 import statistics
 import sys
 import tempfile
@@ -18,6 +17,7 @@ import transformers
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import src as mindbert
+from scripts.cases import parser
 from src.checkpoint.folder import ModelFolder
 from src.data.files import Source
 from src.data.labelled import read_labelled
@@ -81,9 +81,7 @@ def seconds(sides, texts, repeats):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of data sets")
-    data = parser.parse_args().data
+    data = parser(__doc__).parse_args().data
     reviews = [row.texts[0] for row in read_labelled(Source(str(data / "glue/SST-2/dev.tsv")))[0]]
     posts = read_texts(Source(str(data / "wnut17/dev.conll")))
     cases = [

@@ -1,6 +1,7 @@
 """What the benchmarks run: real files, and one change at a time from them."""
 
 import argparse
+import json
 import random
 from pathlib import Path
 from typing import NamedTuple
@@ -61,11 +62,18 @@ def full_rows(folder, batch_size):
     return Case("ner", str(path), f"--train_batch_size {batch_size}")
 
 
-def parser(description, names):
+def parser(description, names=()):
     result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     result.add_argument("data", type=lambda text: Path(text).resolve(), help="the folder of data sets")
-    result.add_argument("cases", nargs="*", help=f"of {', '.join(names)}")
+    if names:
+        result.add_argument("cases", nargs="*", help=f"of {', '.join(names)}")
     return result
+
+
+def logged(folder):
+    """The whole lines of a run's log so far."""
+    path = Path(folder) / "log.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def print_row(*cells, header=False):

@@ -5,7 +5,6 @@
 The model is tiny, in fp32 with dropout on, and the data are the bundled samples. All addresses are loopback.
 """
 
-import contextlib
 import functools
 import json
 import os
@@ -18,6 +17,10 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from scripts.cases import logged
+
 SAMPLES = ROOT / "src" / "data" / "samples"
 TEXT = SAMPLES / "pretrain_en_train.txt"
 TINY = {"bert_network": "tiny", "vocab_file_path": SAMPLES / "vocab_en.txt"}
@@ -58,9 +61,7 @@ def reference(task, **flags):
 
 
 def losses(folder):
-    with contextlib.suppress(FileNotFoundError):
-        return [json.loads(line)["loss"] for line in (folder / "log.jsonl").read_text().split("\n")[:-1]]
-    return []
+    return [line["loss"] for line in logged(folder)]
 
 
 def compare(name, folder, wanted):

@@ -3,7 +3,6 @@
 python scripts/check_published.py DATA_FOLDER
 """
 
-import argparse
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import src as mindbert
 from scripts import peer
+from scripts.cases import parser
 from src.checkpoint.folder import ModelFolder
 from src.data.files import Source
 from src.data.questions import read_questions
@@ -55,9 +55,7 @@ def check(name, command, architecture, inputs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of data sets")
-    data = parser.parse_args().data
+    data = parser(__doc__).parse_args().data
     english, chinese = (read_texts(Source(str(data / file)))[:400] for file in ("wnut17/dev.conll", "cluener/dev.json"))
     questions = [(q.question, q.context) for q in read_questions(Source(str(data / "squad1/dev-v1.1.json")))[::106]]
     squad = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"

@@ -15,6 +15,7 @@ from tqdm import trange
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts import peer
+from scripts.cases import logged
 from src.cli import parse
 from src.tasks.dispatch import run
 from src.tasks.run import Run
@@ -31,7 +32,7 @@ def main():
         )
     out = Path(settings.output_dir or "output/compare")
     ours, our_metrics = run(replace(settings, output_dir=str(out / "mindbert")))
-    lines = [json.loads(line) for line in (ours / "log.jsonl").read_text().splitlines()]
+    lines = logged(ours)
 
     fresh = Run(start(settings), RunFolder(str(out), {}))
     model, updates = peer.twin(fresh, out / "transformers"), fresh.trainer().updates

@@ -15,7 +15,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.cases import CHINESE, ENGLISH, LARGE, parser, print_row
+from scripts.cases import CHINESE, ENGLISH, LARGE, logged, parser, print_row
 
 
 class Row(NamedTuple):
@@ -59,9 +59,8 @@ def run(row, seed, data, output_dir):
 
 def training_minutes(output_dir):
     """At the run's median speed, so that a pause or a busy moment does not count."""
-    if not (output_dir / "log.jsonl").exists():
+    if not (lines := logged(output_dir)):
         return 0
-    lines = [json.loads(line) for line in (output_dir / "log.jsonl").read_text().splitlines()]
     speed = statistics.median(line["tokens"] / line["seconds"] for line in lines)
     return sum(line["tokens"] for line in lines) / speed / 60
 

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .config import RUNS, USES, Settings, make_settings
+from .config import RUNS, USES, Settings
 from .errors import UserError
+from .flags import make_settings
 
 if TYPE_CHECKING:
     from .tasks.inference import Model
@@ -46,11 +47,6 @@ def train(task: str, **settings: Any) -> Result | None:
 
 
 def _settings(task: str, allowed: tuple[str, ...], values: dict[str, Any]) -> Settings:
-    from . import zoo_flags
-    from .config_file import read_config
-
     if task not in allowed:
         raise UserError(f"The task must be one of {', '.join(allowed)}, not {task!r}.")
-    path = values.pop("config_path", None)
-    from_file = zoo_flags.translate(task, read_config(task, str(path))) if path else {}
-    return make_settings(task, from_file | values)
+    return make_settings(task, values)

@@ -33,11 +33,11 @@ def replacing(path: Path) -> Iterator[Path]:
                 if written.is_file():  # safetensors makes its files private; be as open as the folder
                     with suppress(OSError):  # some network disks have no modes
                         written.chmod(path.parent.stat().st_mode & 0o664)
-                _sync(written)
+                sync(written)
             if scratch.is_dir():
                 _remove(path)
             scratch.replace(path)
-            _sync(path.parent)
+            sync(path.parent)
         finally:
             _remove(scratch)
 
@@ -47,12 +47,14 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, "utf-8", "backslashreplace")
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def sync(*paths: Path) -> None:
+    """Waits until these files or folders are on the disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove(path: Path) -> None:

@@ -13,6 +13,7 @@ from .kernels import Kernels
 
 # What packed examples need beside their ids: (position_ids [tokens], dropout noise [tokens],
 # firsts [examples], picks [picks]). The last two are the tokens that the pooler and the head will read.
+# A head may append more of its own, which it does not pass on to BertModel.
 Packing = tuple[Tensor, ...]
 
 PLAIN = Kernels()

@@ -1,7 +1,6 @@
 """Flags to settings, and settings to a command. Heavy imports wait until the flags are known to be good."""
 
 import argparse
-import importlib
 import json
 import logging
 import os
@@ -9,10 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from . import zoo_flags
-from .config import RUNS, TASK_DEFAULTS, Settings, flag_type, flags_of, make_settings
-from .config_file import read_config
+from .config import RUNS, TASK_DEFAULTS, USES, Settings, flags_of
 from .errors import Interrupted, UserError
+from .flags import flag_type, make_settings
 
 _SUMMARIES = {task: defaults.summary for task, defaults in TASK_DEFAULTS.items()} | {
     "predict": "Run a fine-tuned model",
@@ -33,11 +31,6 @@ _EXAMPLES = {
     "prepare": "--train_file corpus/ --vocab_file_path vocab.txt --output_dir prepared",
     "vocab": "--train_file corpus/ --vocab_size 32000 --output_dir vocabulary",
     "export": "--model my_model --file_format onnx --output model.onnx",
-}
-_WRITERS = {  # commands that return the path they wrote: (module in tasks, function)
-    "prepare": ("prepare", "prepare_corpus"),
-    "vocab": ("prepare", "train_vocabulary"),
-    "export": ("export", "export"),
 }
 
 
@@ -81,13 +74,18 @@ def _carry_out(settings: Settings, texts: list[str]) -> None:
         if finished := run(settings):
             print(json.dumps(finished[1], indent=2))
             print(f"Results are in {finished[0]}", file=sys.stderr)
-    elif settings.task in _WRITERS:
-        module, function = _WRITERS[settings.task]
-        print(getattr(importlib.import_module(f".tasks.{module}", __package__), function)(settings))
-    else:
+    elif settings.task in USES:
         from .tasks.inference import use
 
         use(settings, texts)
+    elif settings.task == "export":
+        from .tasks.export import export
+
+        print(export(settings))
+    else:
+        from .tasks.prepare import prepare_corpus, train_vocabulary
+
+        print(prepare_corpus(settings) if settings.task == "prepare" else train_vocabulary(settings))
 
 
 def parse(arguments: Sequence[str]) -> Settings:
@@ -95,11 +93,10 @@ def parse(arguments: Sequence[str]) -> Settings:
 
 
 def parse_with_texts(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
-    """config.py, then --config_path, then flags."""
     parser = _Parser(prog="mindbert", description="BERT on MindSpore, from raw text to predictions.")
     commands = parser.add_subparsers(dest="task", required=True, metavar="command")
     for task, summary in _SUMMARIES.items():
-        takes_texts = task not in RUNS and task not in _WRITERS
+        takes_texts = task in USES
         command = commands.add_parser(
             task,
             help=summary,
@@ -116,9 +113,8 @@ def parse_with_texts(arguments: Sequence[str]) -> tuple[Settings, list[str]]:
 
     known, others = parser.parse_known_args(arguments)
     given = vars(known)
-    task, config_path, texts = given.pop("task"), given.pop("config_path", ""), given.pop("texts", [])
-    values = (read_config(task, config_path) if config_path else {}) | _other_flags(others) | given
-    return make_settings(task, zoo_flags.translate(task, values)), texts
+    task, texts = given.pop("task"), given.pop("texts", [])
+    return make_settings(task, _other_flags(others) | given), texts
 
 
 def _add_flags(command: argparse.ArgumentParser, task: str) -> None:

@@ -1,12 +1,10 @@
 """Every default: network sizes, published models, optimizers, tasks and the flags that override them."""
 
-import difflib
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from .errors import UserError
 
@@ -206,7 +204,7 @@ class Settings:
         "auto", "auto takes what is there", *RUNS, *USES, choices=("auto", "CPU", "GPU", "Ascend")
     )
     device_id: int = _device(0, "which accelerator", *RUNS, *USES)
-    device_num: int = _device(1, "devices, on all hosts together", within=_COUNT)
+    device_num: int = _device(1, "devices of this host; a rank table gives those of all", within=_COUNT)
     rank_table_file: str = _device("", "the hosts and their devices")
     host: str = _device("", "this host's server_id in the rank table (default: found by address)")
     port: int | None = _device(None, "on the first host, where the ranks meet", within=(1, 65535))
@@ -249,12 +247,6 @@ class Settings:
         return overrides
 
     @property
-    def total_batch_size(self) -> int:
-        """Examples an update."""
-        batch_size = self.train_batch_size or TASK_DEFAULTS[self.task].train_batch_size
-        return batch_size * self.accumulation_steps * self.device_num
-
-    @property
     def own_rates(self) -> dict[str, float]:
         """The peak rates of the model's modules that do not take --learning_rate."""
         return {"crf": self.crf_learning_rate}
@@ -270,37 +262,3 @@ def task_defaults(task: str, training_rows: int) -> TaskConfig:
 
 def flags_of(task: str) -> dict[str, Field]:
     return {flag.name: flag for flag in fields(Settings)[1:] if task in flag.metadata["tasks"]}
-
-
-def flag_type(flag: Field) -> Any:
-    return (get_args(flag.type) or [flag.type])[0]  # int | None gives int
-
-
-def make_settings(task: str, values: dict[str, Any]) -> Settings:
-    """From flags' names and their values as typed. None or an empty value leaves a setting at its default."""
-    if not (flags := flags_of(task)):
-        raise UserError(f"{task!r} is not a task. See --help.")
-    for name in values.keys() - flags.keys():
-        close = " or --".join(difflib.get_close_matches(name, flags))
-        hint = f"Did you mean --{close}?" if close else "See --help."
-        raise UserError(f"--{name} is not a setting of `{task}`. {hint}")
-    texts = {name: _as_typed(value) for name, value in values.items() if value is not None and value != ""}
-    return Settings(task, **{name: _convert(flags[name], text) for name, text in texts.items()})
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, dict):
-        return json.dumps(value)
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else os.path.expanduser(str(value))  # noqa: PTH111
-    return f"./{text}" if text.startswith("~") else text  # a file's name, then, which pathlib would refuse
-
-
-def _convert(flag: Field, text: str) -> Any:
-    kind = flag_type(flag)
-    try:
-        if kind is bool:
-            return SWITCHES[text.lower()]
-        return kind({choice.lower(): choice for choice in flag.metadata["choices"]}.get(text.lower(), text))
-    except (KeyError, ValueError):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-        raise UserError(f"--{flag.name} must be {wanted}, not {text!r}.") from None

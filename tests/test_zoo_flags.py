@@ -8,10 +8,12 @@ import pytest
 import yaml
 from mindspore.mindrecord import FileWriter
 
+import src as mindbert
 from src import config
 from src.cli import main, parse
 from src.data.tokenizer import Tokenizer
 from src.errors import UserError
+from src.tasks import dispatch
 from src.tasks.stand_in import with_stand_in_vocabulary
 from src.zoo_flags import ALIASES
 from src.zoo_stock import STOCK_CONFIGS
@@ -219,3 +221,11 @@ def test_fine_tuning_runs_from_the_zoos_command_line(task, capsys):
     head = zoo.random_weights(task, 5 if task == "ner" else 2, crf=task == "ner", lstm=task == "ner")
     flags["load_finetune_checkpoint_path"] = zoo.write_ckpt("best.ckpt", head)
     assert run(capsys, task, do_train="false", **flags)[0]["eval_examples"] == trained["eval_examples"]
+
+
+def test_python_keywords_are_resolved_as_flags_are(monkeypatch):
+    monkeypatch.setattr(dispatch, "run", lambda settings: seen.append(settings))
+    seen, flags = [], {"config_path": "pretrain_config.yaml", "bert_network": "large", "epoch_size": 3}
+    mindbert.train("pretrain", **flags, optimizer="AdamWeightDecay")
+    assert seen == [parse(arguments("pretrain", **flags, optimizer="AdamWeightDecay"))]
+    assert (seen[0].seq_length, seen[0].epoch_num) == (512, 3)

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from ..atomic import replacing
 from ..config import BertConfig
-from ..data.files import Source
+from ..data.files import read_json
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
 from . import zoo
@@ -169,7 +169,7 @@ def _network(name: str, saved: dict[str, Any], overrides: dict[str, Any]) -> Ber
 
 
 def _read_object(path: Path) -> dict[str, Any]:
-    value = Source(str(path)).json_value(path)
+    value = read_json(path)
     if not isinstance(value, dict):
         raise UserError(f"{path}: this must be a JSON object. Replace it.")
     return value

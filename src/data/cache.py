@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from typing import Any
 import filelock
 import numpy as np
 
-from ..atomic import write_text
+from ..atomic import sync, write_text
 from ..errors import UserError
 from .digests import digest
-from .files import Source
+from .files import read_json
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +49,9 @@ def made_once(path: Path, make: Callable[[], Any]) -> Any:
         with sole_writer(path.parent):
             if not path.exists():
                 value = make()
-                sync(path.parent.glob("[!.]*"))
+                sync(*path.parent.glob("[!.]*"))  # the data must be on the disk before `path` says that it is
                 write_text(path, json.dumps(value))
-    return Source(str(path)).json_value(path)
-
-
-def sync(paths: Iterable[Path]) -> None:
-    """Data must be on the disk before a manifest says that it is."""
-    for path in paths:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+    return read_json(path)
 
 
 def map_array(path: Path, dtype: Any, *shape: int) -> np.ndarray:

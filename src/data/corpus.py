@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import UserError
 from .cache import check_size, map_array
 from .digests import digest
-from .files import Source
+from .files import read_json
 
 FORMAT_VERSION = 1
 MANIFEST = "corpus.json"
@@ -40,7 +40,7 @@ class Manifest:
         if not path.is_file():
             return None
         try:
-            saved = Source(str(path)).json_value(path)
+            saved = read_json(path)
             if saved["format_version"] != FORMAT_VERSION:
                 raise UserError(f"{folder} was prepared by another version of mindbert. Prepare the text again.")
             return cls(**saved)

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..atomic import write_text
+from ..atomic import sync, write_text
 from ..errors import UserError
-from .cache import cache_folder, check_size, sole_writer, sync
+from .cache import cache_folder, check_size, sole_writer
 from .corpus import FORMAT_VERSION, MANIFEST, SHARD_TOKENS, Corpus, Manifest, shard_name
 from .digests import stamp
 from .documents import check_counts, documents_after
@@ -145,7 +145,7 @@ class _Writer:
             file.write(values.data)
 
     def _save(self, source: Source) -> None:
-        sync(self.unsaved)
+        sync(*self.unsaved)
         self.unsaved.clear()
         self.manifest.skipped = list(dict.fromkeys(self.manifest.skipped + source.skipped))  # a resume meets some again
         write_text(self.folder / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError
+from .files import reading
 
 
 def digest(value: Any) -> str:
@@ -21,11 +21,8 @@ def stamp(paths: Iterable[Path]) -> str:
 def digest_files(paths: Iterable[Path]) -> str:
     contents = hashlib.sha256()
     for path in paths:
-        try:
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    contents.update(block)
-        except OSError as error:
-            raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
+        with reading(path), path.open("rb") as file:
+            while block := file.read(1 << 20):
+                contents.update(block)
         contents.update(b"\0")
     return f"contents {contents.hexdigest()[:16]}"

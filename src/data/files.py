@@ -11,6 +11,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -55,7 +56,7 @@ class Source:
         """Yields ("path:number", line without its line end)."""
         remedy = "If it is text at all, name its encoding with --encoding (gbk, utf-16, cp1252, ...)."
         try:
-            with self._open(path) as file:
+            with reading(path), self._open(path) as file:
                 for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
                     place, line = f"{path}:{number}", line.removesuffix("\n")
                     if len(line) > limit:
@@ -65,8 +66,6 @@ class Source:
                     yield place, line.removeprefix("\ufeff")  # on any line: files get joined with cat
         except UnicodeError:
             raise UserError(f"{path}: this is not {self.encoding} text. {remedy}") from None
-        except (OSError, EOFError, zlib.error) as error:
-            raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
 
     def _open(self, path: Path) -> IO[str]:
         return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=self.encoding, errors="surrogateescape")
@@ -138,6 +137,19 @@ class StandardInput(_EveryRow):
 
     def last_pass(self) -> None:
         self._keeping = False
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Words a failure to read, or to unpack, for the user."""
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
+
+
+def read_json(path: Path) -> Any:
+    return Source(str(path)).json_value(path)
 
 
 def format_suffix(path: Path) -> str:

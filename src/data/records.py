@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ..errors import UserError
 from .cache import cache_folder, made_once, map_array
 from .digests import stamp
-from .files import Source
+from .files import Source, reading
 
 Columns = dict[str, np.ndarray]  # each [rows, width], int32 or float32
 
@@ -52,11 +52,8 @@ def _record_files(source: Source) -> dict[Path, str]:
 
 
 def _format(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            head = file.read(32)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error}). Check or replace the file.") from None
+    with reading(path), path.open("rb") as file:
+        head = file.read(32)
     if head[8:12] == _checksum(head[:8]):
         return "TFRecord"
     if head[8:].startswith(b'{"header_size"'):

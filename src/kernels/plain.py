@@ -43,7 +43,7 @@ class Kernels:
         """Promises that from now on only this object's optimizer kernels change these weights."""
 
     def freeze(self) -> None:
-        """Promises that the held weights will not change at all."""
+        """Promises that the held weights will not change at all, and that no backward pass follows."""
 
     def recompute(self, layer: nn.Cell) -> None:
         """Makes the backward pass run this layer again, in place of keeping its activations."""

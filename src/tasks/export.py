@@ -68,13 +68,13 @@ def export(settings: Settings) -> Path:
 
 
 def _target(settings: Settings) -> Path:
-    path, suffix = Path(settings.output or "model").expanduser(), f".{settings.file_format}"
+    path, suffix = Path(settings.output or "model"), f".{settings.file_format}"
     if settings.output and (path.is_dir() or settings.output.endswith("/")):
         path /= "model"
     if path.suffix in {".mindir", ".onnx", ".ckpt"} - {suffix}:
         raise UserError(f"{path}: the format is {settings.file_format}. Pass --file_format {path.suffix[1:]}.")
     path = path if path.suffix == suffix else path.with_name(path.name + suffix)
-    if path.resolve() == Path(settings.model).expanduser().resolve():
+    if path.resolve() == Path(settings.model).resolve():
         raise UserError(f"{path} is the model itself. Name another --output.")
     return path
 
@@ -159,4 +159,3 @@ def _write_ckpt(path: Path, entries: Weights, config: BertConfig) -> None:
     with replacing(path) as scratch, tempfile.TemporaryDirectory(dir=path.parent) as folder:
         ms.save_checkpoint(parameters, f"{folder}/model.ckpt")  # it insists on the suffix
         Path(folder, "model.ckpt").replace(scratch)
-        scratch.chmod(0o644)

@@ -31,13 +31,11 @@ class Model:
     """
 
     def __init__(self, settings: Settings, one_pass: bool = False) -> None:
-        """For `one_pass` over a little text, weights readied for repeated use would only take memory."""
+        """`one_pass` says that it will be called once, on a little text."""
         self.task, network = open_model(settings)
-        self.width, kernels = network.config.hidden_size, open_device(settings)
-        self.predictor = Predictor(self.task, network.engine(self.task, kernels))
-        if one_pass:
-            kernels.hold([])
-        kernels.freeze()
+        engine = network.engine(self.task, open_device(settings))
+        engine.freeze(reuse=not one_pass)
+        self.width, self.predictor = network.config.hidden_size, Predictor(self.task, engine)
 
     def __call__(self, inputs: Any) -> Any:
         if isinstance(inputs, str | tuple | Mapping) or not isinstance(inputs, Iterable):

@@ -67,7 +67,7 @@ def _text_and_folder(settings: Settings) -> tuple[Source, Path]:
     source = Source(settings.train_file, settings.encoding, settings.skip_bad_rows)
     if is_prepared(source.pattern) or is_records(source):
         raise UserError(f"{source.pattern} is tokenised already. Give the text that it was made from.")
-    return source, Path(settings.output_dir).expanduser()
+    return source, Path(settings.output_dir)
 
 
 def _prepare_records(settings: Settings, source: Source, tokenizer: Tokenizer, folder: Path) -> None:

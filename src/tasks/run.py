@@ -113,7 +113,7 @@ class Run:
     def _predictions(self, stage: str, between_rounds: Callable[[], None] | None = None) -> Iterator[Prediction]:
         """Each item's prediction, in order. Of n ranks, each makes every nth."""
         items, ranks = self.begun.data[stage], self.ranks
-        own = self.predictor(itertools.islice(items, ranks.rank, None, ranks.count))
+        own = self.predictor(items[ranks.rank :: ranks.count])
         with progress_bar(ranks.leads, desc=stage, total=len(items), leave=False, delay=2) as bar:
             for _ in range(0, len(items), _ITEMS_A_ROUND * ranks.count):
                 parts = ranks.gather(list(itertools.islice(own, _ITEMS_A_ROUND)))

@@ -40,7 +40,7 @@ def with_prepared_vocabulary(settings: Settings) -> Settings:
 
 
 def with_stand_in_vocabulary(settings: Settings, folder: ModelFolder | None) -> Settings:
-    """The published vocabulary of the network's size or, failing that, one whose words are numbers."""
+    """The published vocabulary of the network's size or, failing that, the records' own, or one of numbers."""
     size = folder.config.vocab_size if folder else settings.network_overrides.get("vocab_size")
     if settings.vocab_file_path or (folder and folder.vocabulary) or not isinstance(size, int):
         return settings
@@ -60,6 +60,9 @@ def with_stand_in_vocabulary(settings: Settings, folder: ModelFolder | None) -> 
             path = ModelFolder.open(name, with_weights=False).vocabulary
             log.info("No --vocab_file_path is given; by its size, the vocabulary is that of %s.", name)
             return replace(settings, vocab_file_path=str(path))
+
+    if prepared := prepared_folder(patterns[0]):
+        return replace(settings, vocab_file_path=str(prepared / "tokenizer.json"))
 
     spare = (i for i in range(len(_PUBLISHED_IDS)) if i not in known.values())
     special = {token: known[token] if token in known else next(spare) for token in _PUBLISHED_IDS}

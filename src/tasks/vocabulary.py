@@ -11,7 +11,7 @@ from ..errors import UserError
 
 
 def open_tokenizer(settings: Settings, folder: ModelFolder | None) -> Tokenizer:
-    own, training = Path(settings.vocab_file_path).expanduser(), bool(settings.train_file)
+    own, training = Path(settings.vocab_file_path), bool(settings.train_file)
     if settings.vocab_file_path and not own.is_file():
         raise UserError(f"{own}: no such file. --vocab_file_path takes a vocab.txt or a tokenizer.json.")
     if folder is None:

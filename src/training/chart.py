@@ -12,7 +12,7 @@ Points = list[tuple[float, float]]  # (update, loss)
 
 
 def loss_chart(losses: Sequence[float]) -> str:
-    """A figure of losses[i] at update i + 1, or "" if there is no finite loss to draw."""
+    """A figure of losses[i] at update i + 1, or "" if there are none."""
     run = max(1, math.ceil(len(losses) / MAX_POINTS))
     points = _means(losses, run)
     if not points:
@@ -55,13 +55,9 @@ def loss_chart(losses: Sequence[float]) -> str:
 
 
 def _means(losses: Sequence[float], run: int) -> Points:
-    """A point for each `run` updates. An fp16 overflow leaves a loss that is not finite: it is left out."""
-    points = []
-    for start in range(0, len(losses), run):
-        chunk = losses[start : start + run]
-        if finite := list(filter(math.isfinite, chunk)):
-            points.append((start + (len(chunk) + 1) / 2, fmean(finite)))
-    return points
+    """A point for each `run` updates."""
+    chunks = {start: losses[start : start + run] for start in range(0, len(losses), run)}
+    return [(start + (len(chunk) + 1) / 2, fmean(chunk)) for start, chunk in chunks.items()]
 
 
 def _smooth(points: Points, reach: int) -> Points:

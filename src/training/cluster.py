@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..config import Settings
-from ..data.files import Source
+from ..data.files import read_json
 from ..errors import UserError
 
 LOOPBACK = "127.0.0.1"
@@ -32,7 +32,7 @@ class Cluster:
                 raise UserError("--host names a server of a rank table. Give --rank_table_file too.")
             devices = range(settings.device_id, settings.device_id + settings.device_num)
             return cls([Host(LOOPBACK, LOOPBACK, list(devices))])
-        path = Path(settings.rank_table_file).expanduser()
+        path = Path(settings.rank_table_file)
         hosts = _read_table(path)
         cluster = cls(hosts, _find_this_host(hosts, settings.host, path))
         if settings.device_num not in (1, cluster.size):
@@ -72,7 +72,7 @@ def _read_table(path: Path) -> list[Host]:
                 str(server["server_id"]),
                 sorted(int(device["device_id"]) for device in server["device"]),
             )
-            for server in Source(str(path)).json_value(path)["server_list"]
+            for server in read_json(path)["server_list"]
         )
     except (KeyError, TypeError, ValueError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -75,6 +75,13 @@ class Engine:
         self._held += parameters.values()
         self.kernels.hold(self._held)
 
+    def freeze(self, reuse: bool) -> None:
+        """For inference alone. Without `reuse`, weights readied for repeated use would only take memory."""
+        if not reuse:
+            self._held = []
+            self.kernels.hold(self._held)
+        self.kernels.freeze()
+
     def restore(self, parameters: dict[str, Parameter], arrays: dict[str, np.ndarray]) -> None:
         for name, parameter in parameters.items():
             set_weight(parameter, arrays[name])

@@ -6,7 +6,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import mindspore as ms
 import numpy as np
@@ -107,7 +107,8 @@ class Trainer:
             raise _diverged("The loss or its gradient", progress.step + 1)
 
         rate = learning_rate(progress.step, self.steps, settings)
-        share = rate / (settings.learning_rate or 1.0)  # of the peak: a module may have a peak of its own
+        peak = settings.learning_rate or 1.0  # a module with a peak of its own learns even if the others' is 0
+        share = learning_rate(progress.step, self.steps, replace(settings, learning_rate=peak)) / peak
         clip = min(1.0, settings.max_grad_norm / (norm + 1e-6)) if settings.max_grad_norm else 1.0
         self._apply(gradients, self.optimizer.pace(progress.step, share, clip / scale)).asnumpy()
 

@@ -23,7 +23,7 @@ class RunFolder:
 
     def __init__(self, output_dir: str, identity: dict[str, Any]) -> None:
         self.identity = identity
-        self.path = Path(output_dir or f"output/{identity['task']}-{digest(identity)[:10]}").expanduser()
+        self.path = Path(output_dir or f"output/{identity['task']}-{digest(identity)[:10]}")
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self._log = self.path / "log.jsonl"
 

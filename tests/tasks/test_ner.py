@@ -114,3 +114,13 @@ def test_mistakes_stop_the_run_before_training(small_bert, tmp_path, capsys):
     assert "[UNK]" in message(train_file=sample("ner", language="zh"))
     assert "512 positions" in message(seq_length=600)
     assert "not trained for this task" in message(train_file="", predict_file=sample("ner", "predict"))
+
+
+def test_the_crf_learns_at_its_own_rate_when_the_others_is_zero(small_bert, tmp_path):
+    flags = {"train_file": sample("ner"), "eval_share": 0.2, "use_crf": True, "learning_rate": 0}
+    run = begin("ner", tmp_path, model=small_bert, **flags)
+    before = {name: weight.asnumpy().copy() for name, weight in run.engine.weights.items()}
+    run.trainer().update()
+    moved = {name for name, weight in run.engine.weights.items() if (weight.asnumpy() != before[name]).any()}
+    assert moved == {"crf.transitions", "crf.first", "crf.last"}
+    assert run.begun.data["eval"]

@@ -98,6 +98,9 @@ def test_mindrecord_files_hold_the_first_epoch(tmp_path, tiny, capsys, monkeypat
     assert command("pretrain", tmp_path / "a", train_file=folder, eval_file=folder, **tiny)["eval_examples"] == len(
         pairs
     )
+    assert "<polyline" in (tmp_path / "a" / "report.html").read_text("utf-8")
+    sized = begin("pretrain", tmp_path / "c", train_file=folder, network='{"vocab_size": 5000}', **tiny)
+    assert sized.task.tokenizer.vocab == Tokenizer(VOCAB, {}, None, True).vocab
     assert "--seq_length 64" in refusal(capsys, "pretrain", tmp_path / "b", train_file=folder, seq_length=32, **tiny)
     loose = {"train_file": folder / "*.mindrecord", **tiny}
     assert "which vocabulary" in refusal(capsys, "pretrain", tmp_path / "b", **loose)
