@@ -197,16 +197,17 @@ from src.training.devices import open_device
 def same(x):
     return record(lambda: (view(x).copy(), lambda d: (d.copy(),)), [x])
 
-weight = ms.Parameter(ms.Tensor([1.0]), "weight")
-gradients = ms.value_and_grad(lambda: same(same(weight) + same(weight)).sum(), None, [weight])
-gradients()[1][0].asnumpy()
+a, b = (ms.Parameter(ms.Tensor([[1.0] * 4] * 4), name) for name in "ab")
+gradients = ms.value_and_grad(lambda: same(same(a) + same(b)).sum(), None, [a, b])
+for _ in range(3):
+    gradients()[1][0].asnumpy()
 open_device(Settings("ner", device_target="CPU"))
 for thread in map(int, os.listdir("/proc/self/task")):  # MindSpore's queues now move only while this thread waits
     os.sched_setaffinity(thread, [min(os.sched_getaffinity(0))])
     if thread != os.getpid():
         os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 time.sleep(0.3)
-print(gradients()[1][0].item())
+print(sum(gradient.asnumpy().mean() for gradient in gradients()[1]))
 """
 
 
