@@ -2,7 +2,7 @@
 
     python scripts/reproduce_scores.py DATA_FOLDER [ROW ...]
 
-All rows take about three hours on two cores. Finished runs are skipped and unfinished ones resume.
+All rows take about four hours on two cores. Finished runs are skipped and unfinished ones resume.
 """
 
 import json
@@ -40,6 +40,7 @@ ROWS = {
     "STS-B": glue("STS-B", "spearman"),
     "RTE": glue("RTE", "accuracy"),
     "RTE-Large": glue("RTE", "accuracy", LARGE, (42,)),
+    "RTE-Large-longer": glue("RTE", "accuracy", LARGE, (42,), "--epoch_num 5 --seq_length 256"),
     "SST-2": glue("SST-2", "accuracy", seeds=(42,)),
     "SQuAD-published": Row(
         "squad", f"{LARGE}-whole-word-masking-finetuned-squad", "", "squad1/dev-v1.1.json", "exact_match f1"
