@@ -6,13 +6,16 @@ Dropout is off, because an accelerator draws its own. The exit status is 0 if al
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from scripts.cases import logged
+
 TOLERANCES = {"fp32": 2e-3, "fp16": 2e-2}  # some accelerators' float32 products keep only 11 bits
 FLAGS = {"bert_network": "tiny", "vocab_file_path": ROOT / "src/data/samples/vocab_en.txt", "dropout": 0}
 FLAGS |= {"train_steps": 10, "seq_length": 64}
@@ -24,7 +27,7 @@ def losses(**flags):
         done = subprocess.run([sys.executable, ROOT / "run_pretrain.py", *words], capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
-        return [json.loads(line)["loss"] for line in Path(folder, "log.jsonl").read_text().splitlines()]
+        return [line["loss"] for line in logged(folder)]
 
 
 def main():

@@ -96,13 +96,14 @@ def _split_quoted(lines: Lines, separator: str, reject: Callable[..., None]) -> 
             if reader.line_num > start + 1:  # it ran on into other rows, so skipping it would lose them too
                 raise UserError(f"{place}: {cause}. Correct it.") from None
             reject(place, cause)
-    _refuse_swallowed_rows(rows, long_rows, separator)
+    if long_rows:
+        _refuse_swallowed_rows(rows, long_rows, separator)
     return rows
 
 
 def _refuse_swallowed_rows(rows: list[Split], long_rows: list[tuple[Split, Lines]], separator: str) -> None:
     """Two stray quotes make one cell of the rows between them. Each of its lines then has a label like other rows'."""
-    known = {pair for row in rows if long_rows for pair in enumerate(row.cells) if pair[1]}
+    known = {pair for row in rows for pair in enumerate(row.cells) if pair[1]}
     for row, lines in long_rows:
         parts = [_stripped(line.split(separator)) for _, line in lines if line.strip()]
         fits = all(len(cells) == len(row.cells) for cells in parts) and not any('""' in line for _, line in lines)

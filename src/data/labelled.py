@@ -127,10 +127,7 @@ def _rows(source: Source, table: Table, columns: Columns, need_labels: bool) -> 
             source.reject(place, f"no label in column {columns.label}" + (f", only {label}" if label else ""))
         else:
             rows.append(LabelledText(texts, str(label) if has_label else None, place))
-    end = len(rows)
-    while need_labels and end and _TOTALS.fullmatch(rows[end - 1].texts[0]) and len(rows) - end < _MOST_TOTALS:
-        end -= 1
-    for row in [row for row in rows[end:] if _sums_up(row, rows[:end])]:
+    for row in _last_totals(rows) if need_labels else []:
         source.reject(row.place, "this looks like a row of totals, not an example")
         rows.remove(row)
     if empty := [row.place for row in rows if not all(row.texts)]:
@@ -142,9 +139,18 @@ def _starts_with_header(rows: list[LabelledText], columns: Columns) -> bool:
     """Whether a header that was not recognised, such as a survey's questions, stands above a few classes."""
     if len(rows) < 20 or to_number(label := rows[0].label or "") is not None:
         return False
+    if not (columns.texts[0].isdecimal() or name_key(rows[0].texts[0]) in KNOWN_NAMES):
+        return False
     below = Counter(row.label or "" for row in rows[1:])
-    unnamed = columns.texts[0].isdecimal() or name_key(rows[0].texts[0]) in KNOWN_NAMES
-    return unnamed and min(below.values()) > 2 and not recurs(label, list(below))
+    return min(below.values()) > 2 and not recurs(label, list(below))
+
+
+def _last_totals(rows: list[LabelledText]) -> list[LabelledText]:
+    """The last few rows whose text is a word such as "Total", and whose label sums up those above them."""
+    end = len(rows)
+    while end and len(rows) - end < _MOST_TOTALS and _TOTALS.fullmatch(rows[end - 1].texts[0]):
+        end -= 1
+    return [row for row in rows[end:] if _sums_up(row, rows[:end])]
 
 
 def _sums_up(last: LabelledText, others: list[LabelledText]) -> bool:

@@ -117,7 +117,7 @@ class LabelSet:
 
 def without_missing(rows: list[LabelledText], source: Source) -> list[LabelledText]:
     """A word such as NA more often stands for a missing label than for a class. Among numbers, so do None and ?."""
-    words = {row.label or "" for row in rows if to_number(row.label or "") is None}
+    words = {label for label in {row.label or "" for row in rows} if to_number(label) is None}
     missing = set(filter(_MISSING.fullmatch, words))
     if words - missing <= {"None", "?"} and any(row.label not in words for row in rows):
         missing = words
@@ -173,11 +173,9 @@ def _single_labels(counts: Counter[str], places: dict[str, str]) -> tuple[Counte
     separator = _separator(counts)
     singles: Counter[str] = Counter()
     first: dict[str, str] = {}
-    lists = [_as_list(label) or () for label in counts]
-    shares = [to_number(item) for items in lists for item in items]
-    all_vectors = len(set(map(len, lists))) == 1 < len(lists[0]) and all(x is not None and 0 <= x <= 1 for x in shares)
+    all_vectors, remedy = _are_vectors(counts), 'List the labels that apply, as in ["sport", "news"].'
     for label, count in counts.items():
-        parts, remedy = _parts(label, separator), 'List the labels that apply, as in ["sport", "news"].'
+        parts = _parts(label, separator)
         if all_vectors or (len(parts) > len(set(parts)) and set(map(_key, parts)) <= {"0", "1", "true", "false"}):
             raise UserError(f"{places[label]}: {label[:60]} looks like a switch for each label. {remedy}")
         if _as_list(label) is None and _UNQUOTED_LIST.fullmatch(label):
@@ -186,6 +184,14 @@ def _single_labels(counts: Counter[str], places: dict[str, str]) -> tuple[Counte
             singles[part] += count
             first.setdefault(part, places[label])
     return singles, first
+
+
+def _are_vectors(labels: Iterable[str]) -> bool:
+    """Whether all are lists of one length, two or more, of numbers from 0 to 1."""
+    lists = [_as_list(label) or () for label in labels]
+    if len(set(map(len, lists))) != 1 or len(lists[0]) < 2:
+        return False
+    return all((number := to_number(item)) is not None and 0 <= number <= 1 for items in lists for item in items)
 
 
 def _merge_spellings(counts: Counter[str], places: dict[str, str]) -> Counter[str]:

@@ -79,7 +79,8 @@ def read_table(
 
     rows = split_lines(source, lines, separator)
     if rows and _is_numbering(rows[0].cells):
-        log.warning("%s numbers the columns, so it is not data", rows.pop(0).place)
+        log.warning("%s numbers the columns, so it is not data", rows[0].place)
+        rows = rows[1:]
     at = _named_header(rows, names)
     if at is None and guess_header and (at := _guessed_header(rows)) is not None:
         log.warning("%s is unlike the rows below it, so it is taken for the header", rows[at].place)

@@ -45,5 +45,7 @@ def note_shared_texts(task: Task, train: list[Any], scored: list[Any]) -> None:
 
 
 def _texts(task: Task, items: list[Any]) -> list[str]:
-    """Without the case and spacing, which a tokenizer may not see."""
-    return [" ".join(task.text(item).casefold().split()) for item in items]
+    """Without the case and spacing, which a tokenizer may not see. Questions share their long contexts."""
+    texts = [task.text(item) for item in items]
+    plain = {text: " ".join(text.casefold().split()) for text in set(texts)}
+    return [plain[text] for text in texts]

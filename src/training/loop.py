@@ -63,6 +63,8 @@ class Trainer:
         self._apply = kernels.compile(apply)
         self.engine.hold(optimizer.state())
         self._state = self.engine.weights | optimizer.state()
+        self._peak = self.settings.learning_rate or 1.0  # a module with its own peak learns even if the others' is 0
+        self._schedule = replace(self.settings, learning_rate=self._peak)
         self.progress = Progress()
         self._signals: list[int] = []
         self._checkpoint_steps, self._saved_at = [0], time.perf_counter()  # the last two
@@ -107,8 +109,7 @@ class Trainer:
             raise _diverged("The loss or its gradient", progress.step + 1)
 
         rate = learning_rate(progress.step, self.steps, settings)
-        peak = settings.learning_rate or 1.0  # a module with a peak of its own learns even if the others' is 0
-        share = learning_rate(progress.step, self.steps, replace(settings, learning_rate=peak)) / peak
+        share = learning_rate(progress.step, self.steps, self._schedule) / self._peak
         clip = min(1.0, settings.max_grad_norm / (norm + 1e-6)) if settings.max_grad_norm else 1.0
         self._apply(gradients, self.optimizer.pace(progress.step, share, clip / scale)).asnumpy()
 

@@ -153,6 +153,14 @@ def test_a_nan_is_not_lost(precision):
     assert np.isnan(kernels.log_softmax(kernels.gelu(x, "gelu")).asnumpy()[5]).all()
 
 
+@pytest.mark.parametrize("tiles", [1, 32, 128])
+def test_tiles_cover_a_product_even_if_some_are_empty(tiles):
+    a, b = (x.asnumpy() for x in normal((19, 33), (5, 33)))
+    c = np.full((19, 5), np.nan, np.float32)
+    assert not any(onednn._multiply_tile(a, b, c, False, True, tile, tiles) for tile in range(tiles))
+    assert_allclose(c, a @ b.T, atol=1e-5)
+
+
 @pytest.mark.parametrize("threads", [1, 3, 6, 32])
 @pytest.mark.parametrize("rows, depth, columns", [(19, 33, 5), (3, 1031, 211), (401, 517, 3), (130, 67, 140)])
 def test_products_are_right_however_many_threads_share_them(threads, rows, depth, columns):
